@@ -1,0 +1,1 @@
+"""The Steadytap client, sample sources and the `steadytap` command."""

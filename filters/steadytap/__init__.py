@@ -1,0 +1,32 @@
+"""Adaptive filters that hold lock in impulsive noise and need no tuning.
+
+Names load on first use, so that a client can import the configuration and the output types without numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from steadytap.config import FilterConfig, ReceiverConfig
+    from steadytap.filter import Filter
+    from steadytap.output import Event, Output
+    from steadytap.snapshot import SnapshotError
+
+__version__ = "0.1.0"
+__all__ = ["Event", "Filter", "FilterConfig", "Output", "ReceiverConfig", "SnapshotError"]
+
+_MODULES = {
+    "Event": "output",
+    "Filter": "filter",
+    "FilterConfig": "config",
+    "Output": "output",
+    "ReceiverConfig": "config",
+    "SnapshotError": "snapshot",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'steadytap' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"steadytap.{_MODULES[name]}"), name)
+    return value

@@ -1,0 +1,164 @@
+"""`Filter`: the library's front door."""
+
+from operator import index
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from steadytap import snapshot as snapshots
+from steadytap.arrays import Complexes, Samples, as_samples
+from steadytap.config import RETUNABLE, FilterConfig
+from steadytap.core import AdaptiveCore
+from steadytap.kernels.record import Record, new
+from steadytap.output import Output
+from steadytap.predictor import Predictor
+
+MAX_GAP = 1 << 40
+
+
+class Engine(Protocol):
+    """A source of references around the adaptive core: the user's `d`, or a receiver's own."""
+
+    core: AdaptiveCore
+    record: np.dtype[np.void]
+
+    @property
+    def samples(self) -> int: ...
+    @property
+    def outputs(self) -> int: ...
+    def process(self, x: Samples, d: Samples | None) -> Output: ...
+    def gap(self, lost: int) -> Output: ...
+    def flush(self) -> Output: ...
+    def status(self) -> str: ...
+    def metrics(self) -> dict[str, Any]: ...
+    def parts(self) -> snapshots.Parts: ...
+    def resume(self) -> None: ...
+
+
+class _Gaps(Record):
+    count: int
+    lost: int
+
+
+class Filter:
+    """An adaptive filter or, with `receiver`, a whole receiver. Takes the fields of `FilterConfig`.
+
+    Its output does not depend on how the stream is cut into calls, and its memory is fixed. Calls release
+    the GIL; one thread at a time may use a filter.
+
+    >>> rng = np.random.default_rng(1)
+    >>> x = rng.normal(size=2000) + 1j * rng.normal(size=2000)
+    >>> f = Filter(taps=2)
+    >>> out = f.process(x, np.convolve(x, [1 + 1j, 0.5 - 2j])[:2000])
+    >>> f.impulse_response.round(3).tolist()
+    [(1+1j), (0.5-2j)]
+    """
+
+    def __init__(self, config: FilterConfig | None = None, /, **settings: Any) -> None:
+        if config is None or settings:
+            config = FilterConfig.model_validate((dict(config) if config else {}) | settings)
+        self._start(config)
+
+    def _start(self, config: FilterConfig) -> None:
+        self._engine: Engine = Predictor(config)
+        self._gaps = new(_Gaps)
+
+    def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
+        """Take the next samples. A NaN in `d`, or no `d` at all, means: predict, and do not adapt."""
+        inputs = as_samples(x, "x")
+        if d is None:
+            return self._engine.process(inputs, None)
+        if self.config.receiver:
+            raise ValueError("a receiver takes x alone: it makes its own reference")
+        references = as_samples(d, "d")
+        if len(references) != len(inputs):
+            raise ValueError(f"x has {len(inputs)} samples and d has {len(references)}; they must be equal")
+        return self._engine.process(inputs, references)
+
+    def gap(self, samples: int) -> Output:
+        """Declare that samples were lost here. Returns the `gap` event, and a receiver's symbols before it."""
+        lost = index(samples)
+        if not 0 <= lost <= MAX_GAP:
+            raise ValueError(f"a gap must be from 0 to {MAX_GAP} samples, not {lost}")
+        if lost == 0:
+            return Output(np.empty(0, self.record))
+        self._gaps.count += 1
+        self._gaps.lost = min(int(self._gaps.lost) + lost, 1 << 60)
+        return self._engine.gap(lost)
+
+    def flush(self) -> Output:
+        """Return the symbols that are still inside a receiver. A plain filter holds none."""
+        return self._engine.flush()
+
+    def reset(self) -> None:
+        """Become a new filter with the same settings."""
+        self._start(self.config)
+
+    def retune(self, **changes: Any) -> None:
+        """Change `step_size`, `kernel_width`, `forgetting_factor` or `frozen`. `None` makes one automatic."""
+        if fixed := changes.keys() - set(RETUNABLE):
+            raise ValueError(f"{min(fixed)} cannot change on a running filter; only {', '.join(RETUNABLE)} can")
+        self._engine.core.configure(FilterConfig.model_validate(dict(self.config) | changes))
+
+    def seed(self, weights: ArrayLike) -> None:
+        """Start from known `weights`, and adapt gently from there. The filter needs an `input_scale`."""
+        self._engine.core.seed(weights)
+
+    def snapshot(self) -> dict[str, Any]:
+        """The whole state, as a JSON-ready dict with a format version."""
+        return snapshots.wrap(self.config, self._parts())
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> Self:
+        """The filter that gave `snapshot`. Raises `SnapshotError` if anything in it is out of place."""
+        config, saved = snapshots.unwrap(snapshot)
+        restored = cls(config)
+        snapshots.load(saved, restored._parts())
+        restored._engine.resume()
+        return restored
+
+    def _parts(self) -> snapshots.Parts:
+        return self._engine.parts() | {"gaps": snapshots.Scalars(_Gaps, self._gaps)}
+
+    @property
+    def config(self) -> FilterConfig:
+        return self._engine.core.config
+
+    @property
+    def record(self) -> np.dtype[np.void]:
+        """The layout of one output."""
+        return self._engine.record
+
+    @property
+    def samples(self) -> int:
+        """Samples taken in. Lost ones do not count."""
+        return self._engine.samples
+
+    @property
+    def outputs(self) -> int:
+        return self._engine.outputs
+
+    @property
+    def impulse_response(self) -> Complexes:
+        """The `h` of `d = convolve(x, h)`, from `delay` on. With nonlinear features, for small signals."""
+        return self._engine.core.impulse_response
+
+    @property
+    def weights(self) -> Complexes:
+        """`[tap, channel]`, newest tap first, for the features of `x / input_scale`."""
+        return self._engine.core.weights
+
+    @property
+    def status(self) -> str:
+        """`idle`, `adapting` or `frozen`; a receiver's `searching` or `locked`; or `diverged: ` and why."""
+        if self.config.frozen and not self.config.receiver:
+            return "frozen"
+        return self._engine.core.divergence() or self._engine.status()
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """Running figures, JSON-ready. One that is not known yet, or not finite, is `None`."""
+        gaps = {"gaps": int(self._gaps.count), "lost": int(self._gaps.lost)}
+        figures = self._engine.core.metrics() | self._engine.metrics() | gaps
+        return {name: None if isinstance(v, float) and not np.isfinite(v) else v for name, v in figures.items()}

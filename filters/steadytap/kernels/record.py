@@ -1,0 +1,60 @@
+"""Groups of scalars that kernels read and write in place.
+
+A subclass of `Record` only declares fields. `new` makes a NumPy record with them, which numba passes by
+reference, and whose values a snapshot saves by name.
+"""
+
+from functools import cache
+from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+
+class Range(NamedTuple):
+    """The values that a snapshot may put in a field."""
+
+    low: float
+    high: float
+
+
+class Record:
+    """A plain `float` field is float64, and a plain `int` is a count: int64, and never negative."""
+
+
+Single = Annotated[float, np.float32]
+Declared = TypeVar("Declared", bound=Record)
+
+_STORAGE = {float: np.float64, int: np.int64, bool: np.bool_}
+_COUNT = Range(0, 2**60)
+
+
+class Field(NamedTuple):
+    kind: type
+    storage: type[np.generic]
+    allowed: Range
+
+
+@cache
+def fields_of(declared: type[Record]) -> dict[str, Field]:
+    fields = {}
+    for name, hint in get_type_hints(declared, include_extras=True).items():
+        kind, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+        storage = next((note for note in notes if isinstance(note, type)), _STORAGE[kind])
+        largest = float(np.finfo(storage).max) if kind is float else 1
+        widest = _COUNT if kind is int else Range(-largest, largest)
+        fields[name] = Field(kind, storage, next((note for note in notes if isinstance(note, Range)), widest))
+    return fields
+
+
+@cache
+def _dtype_of(declared: type[Record]) -> np.dtype[Any]:
+    layout = np.dtype([(name, field.storage) for name, field in fields_of(declared).items()], align=True)
+    return np.dtype((np.record, layout))
+
+
+def new(declared: type[Declared], **values: float) -> Declared:
+    """A record with the given values, and zeros in its other fields."""
+    record = np.zeros(1, _dtype_of(declared))[0]
+    for name, value in values.items():
+        record[name] = value
+    return cast(Declared, record)
