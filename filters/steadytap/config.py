@@ -34,6 +34,7 @@ MAX_WEIGHTS = 8192
 MAX_RECURSIVE_WEIGHTS = 512
 MAX_CHANNELS = 256
 MAX_DELAY = 1 << 20
+MAX_GAP = 1 << 50
 MAX_SAMPLES_PER_SYMBOL = 2048
 MAX_TRAINING = 16384
 RETUNABLE = ("step_size", "kernel_width", "forgetting_factor", "frozen")

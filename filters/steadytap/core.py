@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from steadytap.arrays import Complexes, Samples, aligned_zeros, as_samples
+from steadytap.arrays import Complexes, Floats, Samples, aligned_zeros, as_samples
 from steadytap.config import FilterConfig
 from steadytap.kernels import state as codes
 from steadytap.kernels.features import expand, refresh_line
 from steadytap.kernels.level import LEVEL_TICKS
-from steadytap.kernels.loop import apply_settings
+from steadytap.kernels.loop import apply_settings, start_from_weights
 from steadytap.kernels.record import new
 from steadytap.kernels.simd import LANES
 from steadytap.kernels.state import LAP, LARGEST, TICK, Core, Lane, Settings, State
-from steadytap.snapshot import Parts, Scalars, SnapshotError
+from steadytap.snapshot import Parts, SnapshotError
 from steadytap.terms import MAX_FACTORS, UNIT_KERNEL_PARAMETER, count_base_channels, list_terms
 
 _WIDTH_RULES = {
@@ -29,7 +29,10 @@ _WIDTH_RULES = {
     "smccc": codes.SMCCC,
 }
 _UPDATES = {"gradient": codes.GRADIENT, "normalized": codes.NORMALIZED, "recursive": codes.RECURSIVE}
-_FIRST_STEP, _LAST_STEP = 0.5, 0.001
+# The automatic step's range. An equalizer that follows its own decisions must stay closer to its solution.
+_STEPS, _EQUALIZER_STEPS = (0.5, 0.001), (0.2, 0.004)
+# Samples for each weight behind a model that seeds a filter.
+_SETTLED_AGE = 200
 
 
 def _basis_of(config: FilterConfig) -> int:
@@ -54,6 +57,7 @@ def _allocate(config: FilterConfig) -> Core:
     padded = -(-size // LANES) * LANES
     memory = config.taps + (config.cross_lags if config.cross_degree else 0)
     frame = size // config.taps
+    first_step, last_step = _EQUALIZER_STEPS if config.receiver else _STEPS
     settings = new(
         Settings,
         basis=_basis_of(config),
@@ -67,8 +71,8 @@ def _allocate(config: FilterConfig) -> Core:
         input_scale=_given_scale(config),
         width_rule=_WIDTH_RULES[config.width],
         update=_UPDATES[config.update],
-        first_step=_FIRST_STEP,
-        last_step=_LAST_STEP,
+        first_step=first_step,
+        last_step=last_step,
     )
     recursive = config.update == "recursive"
     main, challenger = (new(Lane, forgetting=1, width=np.inf) for _ in range(2))
@@ -128,14 +132,18 @@ class AdaptiveCore:
     def seed(self, weights: ArrayLike) -> None:
         """Start from weights that are already good, with the small step of a settled filter."""
         settings, given = self.memory.settings, np.asarray(weights, np.complex128)
-        shape = (self.config.taps, int(settings.frame))
+        shape = (self.config.taps, settings.frame)
         if given.shape != shape or not (np.abs(given) < LARGEST).all():
             raise ValueError(f"weights must be finite, with the shape {shape}; theirs is {given.shape}")
         if settings.input_scale == 0:
             raise ValueError("weights belong to a scale: set input_scale before seeding a filter")
         oldest_first = given[::-1].ravel()
         self.memory.weights[:, -settings.weights :] = oldest_first.real, oldest_first.imag
-        self.memory.state.age = 400.0 * settings.weights
+        self.restart_from(samples=_SETTLED_AGE * self.config.weight_count)
+
+    def restart_from(self, samples: int, error_rms: float = 0.0) -> None:
+        """Adapt as if the present weights had been learnt from this many samples, with this error if known."""
+        start_from_weights(self.memory, float(samples), float(error_rms))
 
     @property
     def impulse_response(self) -> Complexes:
@@ -158,6 +166,23 @@ class AdaptiveCore:
         memory.state.hold = memory.settings.memory - 1
         refresh_line(memory)
 
+    def skip_to(self, outputs: int) -> None:
+        """Count on from this output, with an empty delay line."""
+        memory = self.memory
+        memory.state.outputs = outputs
+        memory.inputs[:] = memory.line[:] = 0
+        memory.squares[:] = np.inf
+        for lane in (memory.main, memory.challenger):
+            lane.count = lane.imaginary = lane.error_energy = lane.reference_energy = lane.feature_energy = 0
+        refresh_line(memory)
+
+    @property
+    def feedback_line(self) -> Floats:
+        """The past decisions in the delay line, one for each frame; empty without decision feedback."""
+        settings = self.memory.settings
+        fed_back = self.memory.line[:, LANES + settings.frame - 1 :: settings.frame]
+        return fed_back if settings.frame > settings.inputs * settings.channels else fed_back[:, :0]
+
     def divergence(self) -> str | None:
         if not self.memory.state.diverged:
             return None
@@ -166,27 +191,28 @@ class AdaptiveCore:
     def metrics(self) -> dict[str, Any]:
         state, main, settings = self.memory.state, self.memory.main, self.memory.settings
         recursive = self.config.update == "recursive"
-        step = float(main.step)
+        step = main.step
         if self.config.update == "gradient" and step > 0:
-            step /= float(main.floor) * (float(state.scale) ** 2 if settings.scale_free and state.scale else 1)
+            step /= main.floor * (state.scale ** 2 if settings.scale_free and state.scale else 1)
         measured = main.measured > 0 or self.config.width == "none"
         return {
-            "kernel_width": float(main.width) if measured and np.isfinite(main.width) else None,
+            "kernel_width": main.width if measured and np.isfinite(main.width) else None,
             "step_size": None if recursive else self.config.step_size or (step if state.ticks else None),
-            "forgetting_factor": float(main.forgetting) if recursive else None,
-            "rejected": int(main.rejected),
+            "forgetting_factor": main.forgetting if recursive else None,
+            "rejected": main.rejected,
         }
 
     def parts(self) -> Parts:
         """What a snapshot holds. The features are not among it, since they follow from the inputs."""
         memory, size = self.memory, self.memory.settings.weights
         return {
-            "filter": Scalars(State, memory.state),
-            "main": Scalars(Lane, memory.main),
-            "challenger": Scalars(Lane, memory.challenger),
+            "filter": memory.state,
+            "main": memory.main,
+            "challenger": memory.challenger,
             "weights": memory.weights[:, -size:],
             "challenger_weights": memory.challenger_weights[:, -size:],
             "inputs": memory.inputs,
+            "feedback": self.feedback_line,
             "levels": memory.levels,
             "squares": memory.squares,
             "inverse": memory.inverse[:, -size:],
@@ -195,8 +221,8 @@ class AdaptiveCore:
     def resume(self) -> None:
         """Check what a snapshot has put in, and rebuild what follows from it."""
         memory = self.memory
-        for name in ("weights", "challenger_weights", "inputs", "levels", "inverse"):
-            if not np.isfinite(getattr(memory, name)).all():
+        for name, part in self.parts().items():
+            if isinstance(part, np.ndarray) and name != "squares" and not np.isfinite(part).all():
                 raise SnapshotError(f"snapshot state.{name} holds a value that is not finite")
         if memory.state.diverged and self.config.step_size is None:
             raise SnapshotError("snapshot state.filter.diverged must be false without a step_size")

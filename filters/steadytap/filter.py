@@ -8,13 +8,12 @@ from numpy.typing import ArrayLike
 
 from steadytap import snapshot as snapshots
 from steadytap.arrays import Complexes, Samples, as_samples
-from steadytap.config import RETUNABLE, FilterConfig
+from steadytap.config import MAX_GAP, RETUNABLE, FilterConfig
 from steadytap.core import AdaptiveCore
 from steadytap.kernels.record import Record, new
 from steadytap.output import Output
 from steadytap.predictor import Predictor
 
-MAX_GAP = 1 << 40
 
 
 class Engine(Protocol):
@@ -39,6 +38,7 @@ class Engine(Protocol):
 class _Gaps(Record):
     count: int
     lost: int
+    pending: int  # declared, and waiting for the next call to report it
 
 
 class Filter:
@@ -61,35 +61,43 @@ class Filter:
         self._start(config)
 
     def _start(self, config: FilterConfig) -> None:
-        self._engine: Engine = Predictor(config)
+        self._engine: Engine
+        if config.receiver:
+            # Loaded here, so that a plain filter never waits for the receiver's kernels.
+            from steadytap.receiver.engine import Receiver
+
+            self._engine = Receiver(config, config.receiver)
+        else:
+            self._engine = Predictor(config)
         self._gaps = new(_Gaps)
 
     def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
         """Take the next samples. A NaN in `d`, or no `d` at all, means: predict, and do not adapt."""
         inputs = as_samples(x, "x")
-        if d is None:
-            return self._engine.process(inputs, None)
-        if self.config.receiver:
+        references = None if d is None else as_samples(d, "d")
+        if references is not None and self.config.receiver:
             raise ValueError("a receiver takes x alone: it makes its own reference")
-        references = as_samples(d, "d")
-        if len(references) != len(inputs):
+        if references is not None and len(references) != len(inputs):
             raise ValueError(f"x has {len(inputs)} samples and d has {len(references)}; they must be equal")
+        if self._gaps.pending:
+            return Output.concatenate([self._close_gap(), self._engine.process(inputs, references)])
         return self._engine.process(inputs, references)
 
-    def gap(self, samples: int) -> Output:
-        """Declare that samples were lost here. Returns the `gap` event, and a receiver's symbols before it."""
-        lost = index(samples)
+    def gap(self, samples: int) -> None:
+        """Declare that samples were lost here. The next output has the event, and a receiver's last symbols."""
+        lost, gaps = index(samples), self._gaps
         if not 0 <= lost <= MAX_GAP:
             raise ValueError(f"a gap must be from 0 to {MAX_GAP} samples, not {lost}")
-        if lost == 0:
-            return Output(np.empty(0, self.record))
-        self._gaps.count += 1
-        self._gaps.lost = min(int(self._gaps.lost) + lost, 1 << 60)
-        return self._engine.gap(lost)
+        gaps.count += lost > 0 and not gaps.pending
+        gaps.lost, gaps.pending = min(gaps.lost + lost, 1 << 59), min(gaps.pending + lost, 1 << 59)
 
     def flush(self) -> Output:
         """Return the symbols that are still inside a receiver. A plain filter holds none."""
-        return self._engine.flush()
+        return self._close_gap() if self._gaps.pending else self._engine.flush()
+
+    def _close_gap(self) -> Output:
+        lost, self._gaps.pending = self._gaps.pending, 0
+        return self._engine.gap(lost)
 
     def reset(self) -> None:
         """Become a new filter with the same settings."""
@@ -118,8 +126,11 @@ class Filter:
         restored._engine.resume()
         return restored
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.restore, (self.snapshot(),)
+
     def _parts(self) -> snapshots.Parts:
-        return self._engine.parts() | {"gaps": snapshots.Scalars(_Gaps, self._gaps)}
+        return self._engine.parts() | {"gaps": self._gaps}
 
     @property
     def config(self) -> FilterConfig:
@@ -159,6 +170,6 @@ class Filter:
     @property
     def metrics(self) -> dict[str, Any]:
         """Running figures, JSON-ready. One that is not known yet, or not finite, is `None`."""
-        gaps = {"gaps": int(self._gaps.count), "lost": int(self._gaps.lost)}
+        gaps = {"gaps": self._gaps.count, "lost": self._gaps.lost}
         figures = self._engine.core.metrics() | self._engine.metrics() | gaps
         return {name: None if isinstance(v, float) and not np.isfinite(v) else v for name, v in figures.items()}

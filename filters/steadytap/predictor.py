@@ -27,7 +27,7 @@ class Predictor:
 
     @property
     def outputs(self) -> int:
-        return int(self.core.memory.state.outputs)
+        return self.core.memory.state.outputs
 
     samples = outputs
 
@@ -44,7 +44,7 @@ class Predictor:
         while True:
             done, event = run_filter(self.core.memory, x, d, out)
             if event == RESCALED:
-                scale = float(self.core.memory.state.scale)
+                scale = self.core.memory.state.scale
                 events.append(Event("rescale", self.samples, self.outputs, {"input_scale": scale}))
             elif event == DIVERGED:
                 events.append(Event("diverged", self.samples, self.outputs, {"step_size": self.core.config.step_size}))
@@ -70,8 +70,8 @@ class Predictor:
         return {
             "mse_db": decibels(state.error_power, 1.0),
             "nmse_db": decibels(state.error_power, state.reference_power),
-            "input_scale": float(state.scale) or None,
-            "invalid": int(state.invalid),
+            "input_scale": state.scale or None,
+            "invalid": state.invalid,
         }
 
     def parts(self) -> Parts:

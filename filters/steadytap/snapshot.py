@@ -5,7 +5,9 @@ every saved number is held to the range that its field declares.
 """
 
 from base64 import b64decode, b64encode
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,13 +23,8 @@ class SnapshotError(ValueError):
     """A snapshot that cannot be restored."""
 
 
-class Scalars(NamedTuple):
-    declared: type[Record]
-    record: Any
-
-
 # The live state by name. Arrays are views, so that restoring writes through them.
-Parts = dict[str, Scalars | NDArray[Any]]
+Parts = dict[str, Record | NDArray[Any]]
 
 
 def wrap(config: FilterConfig, parts: Parts) -> dict[str, Any]:
@@ -58,16 +55,30 @@ def load(saved: Any, parts: Parts) -> None:
     """Write saved values into the parts of a new filter."""
     _expect_names(saved, set(parts), "snapshot state")
     for name, part in parts.items():
-        if isinstance(part, Scalars):
-            _load_scalars(saved[name], part, f"snapshot state.{name}")
-        else:
-            _load_array(saved[name], part, f"snapshot state.{name}")
+        loader = _load_array if isinstance(part, np.ndarray) else _load_record
+        loader(saved[name], part, f"snapshot state.{name}")
 
 
-def _save(part: Scalars | NDArray[Any]) -> Any:
-    if not isinstance(part, Scalars):
+@contextmanager
+def borrowed(parts: Parts) -> Iterator[None]:
+    """Undo, at the end, whatever happens to these parts."""
+    arrays = [_as_array(part) for part in parts.values()]
+    saved = [array.copy() for array in arrays]
+    try:
+        yield
+    finally:
+        for array, before in zip(arrays, saved, strict=True):
+            array[...] = before
+
+
+def _as_array(part: Any) -> NDArray[Any]:
+    return part if isinstance(part, np.ndarray) else np.frombuffer(part, np.uint8)
+
+
+def _save(part: Any) -> Any:
+    if isinstance(part, np.ndarray):
         return b64encode(part.astype(part.dtype.newbyteorder("<")).tobytes()).decode()
-    values = zip(fields_of(part.declared), part.record.item(), strict=True)
+    values = ((name, getattr(part, name)) for name in fields_of(part.declared))
     # JSON has no infinity, which is the width of a filter without a kernel.
     return {name: value if value - value == 0 else None for name, value in values}
 
@@ -81,7 +92,7 @@ def _expect_names(saved: object, names: set[str], where: str) -> None:
         raise SnapshotError(f"{where} has an unknown field {ascii(next(iter(unknown)))[:40]}")
 
 
-def _load_scalars(saved: Any, part: Scalars, where: str) -> None:
+def _load_record(saved: Any, part: Any, where: str) -> None:
     fields = fields_of(part.declared)
     _expect_names(saved, set(fields), where)
     for name, (kind, _, (low, high)) in fields.items():
@@ -91,10 +102,10 @@ def _load_scalars(saved: Any, part: Scalars, where: str) -> None:
         if not (fits and low <= value <= high):
             expected = "true or false" if kind is bool else f"of type {kind.__name__}, from {low:g} to {high:g}"
             raise SnapshotError(f"{where}.{name} must be {expected}, not {ascii(saved[name])[:40]}")
-        part.record[name] = value
+        setattr(part, name, value)
 
 
-def _load_array(saved: object, array: NDArray[Any], where: str) -> None:
+def _load_array(saved: object, array: Any, where: str) -> None:
     try:
         data = b64decode(saved, validate=True) if isinstance(saved, str) else None
     except ValueError:

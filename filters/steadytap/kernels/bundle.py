@@ -5,6 +5,7 @@ than a tick's work. A `Bundle` keeps a table of its members' addresses and shape
 reads `bundle.name` from that table.
 """
 
+from ctypes import Structure, addressof
 from typing import Any, NoReturn
 
 import numba
@@ -32,7 +33,7 @@ class Bundle:
             elif isinstance(member, np.ndarray):
                 row[: 1 + member.ndim] = member.ctypes.data, *member.shape
             else:
-                row[0] = member.base.ctypes.data
+                row[0] = addressof(member)
         vars(self).update(members, _table=table, address=table.ctypes.data)
 
     address: int
@@ -50,8 +51,12 @@ class _BundleType(types.Type):  # type: ignore[misc]
         super().__init__(name=name)
 
 
+def _member_type(member: object) -> Any:
+    return numba.from_dtype(np.dtype(type(member))) if isinstance(member, Structure) else numba.typeof(member)
+
+
 def _type_of(bundle: Bundle, context: object) -> _BundleType:
-    members = {name: numba.typeof(getattr(bundle, name)) for name in type(bundle).__annotations__}
+    members = {name: _member_type(getattr(bundle, name)) for name in type(bundle).__annotations__}
     if any(isinstance(member, types.Array) and member.layout != "C" for member in members.values()):
         raise TypeError("the arrays of a bundle must be C-contiguous")
     return _BundleType(type(bundle).__name__, members)

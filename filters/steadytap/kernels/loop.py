@@ -11,9 +11,9 @@ from steadytap.kernels.level import set_scale
 from steadytap.kernels.scalar import greater, power_of
 from steadytap.kernels.simd import c64, f32, fma
 from steadytap.kernels.state import LAP, NO_EVENT, RECURSIVE, TICK, Core, Lane
-from steadytap.kernels.step import set_step
+from steadytap.kernels.step import restart_learning, set_step
 from steadytap.kernels.update import learn, predict
-from steadytap.kernels.width import guess_width, set_width
+from steadytap.kernels.width import guess_width, set_width, start_width
 
 # Larger than any honest prediction, yet with a square that float32 can hold.
 WILD = 1e18
@@ -117,4 +117,14 @@ def apply_settings(core: Core) -> None:
     if core.settings.input_scale > 0:
         set_scale(core, core.settings.input_scale)
     set_width(core.settings, core.main)
+    set_step(core)
+
+
+@kernel
+def start_from_weights(core: Core, age: float, spread: float) -> None:
+    """Forget all but the weights, which count as learnt from `age` samples. A spread of zero is measured."""
+    restart_learning(core)
+    core.state.age = core.state.seeded_age = age
+    if spread > 0:
+        start_width(core.settings, core.main, f32(spread))
     set_step(core)

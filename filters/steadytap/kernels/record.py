@@ -1,9 +1,10 @@
 """Groups of scalars that kernels read and write in place.
 
-A subclass of `Record` only declares fields. `new` makes a NumPy record with them, which numba passes by
-reference, and whose values a snapshot saves by name.
+A subclass of `Record` only declares fields. `new` makes a C structure with them, which kernels reach
+through a `Bundle`, and whose values a snapshot saves by name.
 """
 
+from ctypes import Structure
 from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
@@ -47,14 +48,11 @@ def fields_of(declared: type[Record]) -> dict[str, Field]:
 
 
 @cache
-def _dtype_of(declared: type[Record]) -> np.dtype[Any]:
-    layout = np.dtype([(name, field.storage) for name, field in fields_of(declared).items()], align=True)
-    return np.dtype((np.record, layout))
+def _structure_of(declared: type[Record]) -> type[Structure]:
+    layout = [(name, np.ctypeslib.as_ctypes_type(field.storage)) for name, field in fields_of(declared).items()]
+    return type(declared.__name__, (Structure,), {"_fields_": layout, "__slots__": (), "declared": declared})
 
 
 def new(declared: type[Declared], **values: float) -> Declared:
     """A record with the given values, and zeros in its other fields."""
-    record = np.zeros(1, _dtype_of(declared))[0]
-    for name, value in values.items():
-        record[name] = value
-    return cast(Declared, record)
+    return cast(Declared, _structure_of(declared)(**values))

@@ -9,6 +9,7 @@ from steadytap.kernels.state import Core
 
 # P starts at, and is held below, this over the mean power of one feature.
 _LOOSEST = 1e3
+_SEEDED_DOUBT = 8.0
 # Rows of `scratch`: conj(phi), and P conj(phi).
 _REGRESSOR, _DIRECTION = 0, 2
 
@@ -53,8 +54,11 @@ def update_recursive(core: Core, window: int, error: complex, weight: float, pow
     inverse, scratch, size = core.inverse, core.scratch, core.settings.weights
     padding, forgetting = inverse.shape[1] - size, core.main.forgetting
     if inverse[0, padding] == 0:
+        loosest = _loosest(core, max(f64(power), core.state.feature_power))
         for row in range(size):
-            inverse[row, padding + row] = _loosest(core, max(f64(power), core.state.feature_power))
+            # Weights that are already good must not be thrown about by the first few samples.
+            inverse[row, padding + row] = loosest / (1 + _LOOSEST * abs(core.state.seeded_age) / _SEEDED_DOUBT)
+        core.state.seeded_age = 0.0
     for k in range(padding, padding + size):
         scratch[_REGRESSOR, k] = core.line[0, window + k]
         scratch[_REGRESSOR + 1, k] = -core.line[1, window + k]

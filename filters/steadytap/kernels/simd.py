@@ -107,16 +107,32 @@ def _fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     return left(left, left, left), generate
 
 
-def _total(typing: Any, vector: Any) -> Any:
+def _maximum(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _larger(typing: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda context, builder, signature, values: _maximum(builder, *values)
+
+
+def _fold(vector: _VectorType, combine: Callable[[Any, Any, Any], Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         folded, count = values[0], vector.count
         while count > 1:
             count //= 2
-            halves = (_shuffle(builder, folded, list(range(start, start + count))) for start in (0, count))
-            folded = builder.fadd(*halves)
+            low, high = (_shuffle(builder, folded, list(range(start, start + count))) for start in (0, count))
+            folded = combine(builder, low, high)
         return builder.extract_element(folded, ir.IntType(32)(0))
 
     return vector.element(vector), generate
+
+
+def _total(typing: Any, vector: Any) -> Any:
+    return _fold(vector, ir.IRBuilder.fadd)
+
+
+def _highest(typing: Any, vector: Any) -> Any:
+    return _fold(vector, _maximum)
 
 
 def _times_power_of_two(typing: Any, value: Any, rounded: Any) -> Any:
@@ -152,6 +168,9 @@ splat = cast(Callable[[float], Vector], intrinsic(_splat))
 fma = cast(_Fma, intrinsic(_fma))
 #: The sum of the lanes.
 total = cast(Callable[[Vector], float], intrinsic(_total))
+#: The larger of two in each lane, and the largest lane of one.
+larger = cast(Callable[[Vector, Vector], Vector], intrinsic(_larger))
+highest = cast(Callable[[Vector], float], intrinsic(_highest))
 #: `index + LANES`, hidden from LLVM, which would otherwise unroll a loop of two rounds eight times.
 next_vector = cast(Callable[[int], int], intrinsic(_next_vector))
 #: `value * 2**n`, for the integer `n` that stands in the low bits of a float32.

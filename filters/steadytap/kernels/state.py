@@ -79,6 +79,7 @@ class State(Record):
     feature_power: float  # the mean of |phi|^2
     ticks: int  # with something to learn from
     age: float  # samples behind the automatic step
+    seeded_age: float  # samples behind weights that came from outside, until the recursive update has begun
     wins: float  # the challenger's recent ones
     losses: int  # the challenger's, in a row
     trial_left: int

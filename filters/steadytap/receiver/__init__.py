@@ -1,0 +1,1 @@
+"""The receiver: from what a radio delivers to symbols, around the adaptive core."""

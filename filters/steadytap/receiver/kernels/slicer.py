@@ -1,0 +1,60 @@
+"""Hard decisions, and how well symbols fit their constellation."""
+
+from math import sqrt
+
+import numpy as np
+
+from steadytap.arrays import Samples
+from steadytap.kernels.jit import inline, kernel
+from steadytap.kernels.scalar import clamp, lesser, power_of
+from steadytap.kernels.simd import c64, f32
+from steadytap.receiver.kernels.state import Slicer
+
+EIGHTH_TURN = complex(sqrt(0.5), sqrt(0.5))
+
+
+@inline
+def _nearest_level(value: float, spacing: float, last: float) -> float:
+    return clamp((np.floor(value * (f32(1) / spacing)) + f32(0.5)) * spacing, -last, last)
+
+
+@inline
+def nearest(slicer: Slicer, symbol: complex, odd: bool) -> complex:
+    """The nearest point. For pi/4-DQPSK, `odd` symbols lie on the turned points."""
+    grid = slicer.grid
+    turned = grid.alternates and odd
+    if turned:
+        symbol = symbol * c64(EIGHTH_TURN).conjugate()
+    if grid.spacing > 0:
+        real = _nearest_level(symbol.real, grid.spacing, grid.last_real)
+        point = c64(complex(real, _nearest_level(symbol.imag, grid.spacing, grid.last_imag)))
+    else:
+        best, least = 0, power_of(symbol - slicer.points[0])
+        for i in range(1, len(slicer.points)):
+            distance = power_of(symbol - slicer.points[i])
+            best, least = i if distance < least else best, lesser(distance, least)
+        point = slicer.points[best]
+    return point * c64(EIGHTH_TURN) if turned else point
+
+
+@inline
+def score(slicer: Slicer, symbol: complex, decision: complex, odd: bool) -> float:
+    """How much better a symbol fits the constellation than the same symbol turned off it.
+
+    The mean is about 0.6 to 1 for clean symbols. It is zero for anything without a preferred phase: noise, or a
+    constellation that spins. A small decision error alone would not tell those from a lock.
+    """
+    grid = slicer.grid
+    decoy = symbol * c64(complex(grid.decoy_real, grid.decoy_imag))
+    decoy_miss = lesser(power_of(decoy - nearest(slicer, decoy, odd)) * grid.closeness, f32(1))
+    return decoy_miss - lesser(power_of(symbol - decision) * grid.closeness, f32(1))
+
+
+@kernel
+def decide_all(slicer: Slicer, symbols: Samples, decisions: Samples) -> float:
+    """Slice symbols of which the first is even. Returns their mean score."""
+    summed = 0.0
+    for i in range(len(symbols)):
+        decisions[i] = nearest(slicer, symbols[i], i % 2 == 1)
+        summed += score(slicer, symbols[i], decisions[i], i % 2 == 1)
+    return summed / len(symbols)

@@ -1,0 +1,135 @@
+"""The symbol loop: the adaptive core, with training symbols or its own decisions for a reference."""
+
+from math import inf, nan, sqrt
+
+from steadytap.arrays import Floats
+from steadytap.kernels.control import check_weights
+from steadytap.kernels.features import slot_of, window_of, write_features
+from steadytap.kernels.jit import inline, routine
+from steadytap.kernels.loop import finish_outputs, tally, write_record
+from steadytap.kernels.scalar import clamp, lesser, power_of
+from steadytap.kernels.simd import c64, f32, fma
+from steadytap.kernels.state import LAP, RECURSIVE, TICK
+from steadytap.kernels.update import learn, predict
+from steadytap.receiver.kernels.lock import is_trusted, judge_run, schedule_attempt
+from steadytap.receiver.kernels.loops import (
+    follow_carrier,
+    follow_gain,
+    follow_timing,
+    measure_inputs,
+    steer_carrier,
+)
+from steadytap.receiver.kernels.mixer import wrapped
+from steadytap.receiver.kernels.resampler import read_matched
+from steadytap.receiver.kernels.slicer import nearest, score
+from steadytap.receiver.kernels.state import NO_REQUEST, Stages
+
+_WILD_POWER = 1e12
+# No signal at unit power gets here. A burst does, until the gain has followed it.
+_LIMIT = 5.0
+
+
+@inline
+def _dot(left: complex, right: complex) -> float:
+    """`Re(left conj(right))`"""
+    return fma(left.real, right.real, left.imag * right.imag)
+
+
+@inline
+def _read_inputs(stages: Stages, count: int) -> None:
+    """Move the next `count` symbols' samples from the history into the equalizer's delay line."""
+    core, sync, per_symbol = stages.core, stages.sync, stages.plan.inputs
+    start = slot_of(core, core.state.outputs) * per_symbol
+    stop = start + count * per_symbol
+    lead = ((stages.plan.cursor - 1) * per_symbol + 1) * sync.step
+    phase = sync.phase + lead * sync.frequency
+    read_matched(stages, sync.position + lead, sync.step, sync.frequency, phase, sync.gain, core.inputs[start:stop])
+    measure_inputs(stages.sums, core.inputs[start - per_symbol : stop], per_symbol > 1)
+    parts = core.input_parts[0, 2 * start : 2 * stop]
+    for i in range(len(parts)):
+        parts[i] = clamp(parts[i], f32(-_LIMIT), f32(_LIMIT))
+    write_features(core, start, stop)
+    advance = count * per_symbol * sync.step
+    sync.position += advance
+    sync.phase = wrapped(sync.phase + advance * sync.frequency)
+
+
+@inline
+def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive: bool) -> None:
+    core, loops, sums, slicer = stages.core, stages.loops, stages.sums, stages.slicer
+    lane, outputs, frame = core.main, core.state.outputs, core.settings.frame
+    window = window_of(core, slot_of(core, outputs))
+    targets, squares = core.targets[outputs % LAP :], core.squares[0, outputs % TICK :]
+    turn, odd = c64(complex(loops.turn_real, loops.turn_imag)), loops.odd
+    last_error = c64(complex(loops.last_error_real, loops.last_error_imag))
+    last_reference = c64(complex(loops.last_reference_real, loops.last_reference_imag))
+    late = too_weak = error_energy = scored = symbol_energy = f32(0)
+    succession = last_symbol = c64(0)
+    for i in range(len(out)):
+        if stages.plan.feedback:
+            fed_back, newest = last_reference * turn.conjugate(), window + core.weights.shape[1] - 1
+            core.line[0, newest], core.line[1, newest] = fed_back.real, fed_back.imag
+        equalized, power = predict(core, core.weights, window)
+        if not power_of(equalized) < f32(_WILD_POWER):
+            check_weights(core, core.weights)
+            equalized = c64(0)
+        symbol = equalized * turn
+        decision = nearest(slicer, symbol, odd)
+        reference = stages.training[loops.training_at + i] if known else decision
+        error, target = reference - symbol, reference * turn.conjugate()
+        square, width = power_of(error), lane.width
+        if trusted:
+            width = learn(core, lane, core.weights, window, target - equalized, square, power, recursive)
+            tally(lane, target, target - equalized, square, power)
+        targets[i], squares[i] = (target, square) if trusted else (c64(complex(nan, nan)), f32(inf))
+        write_record(out, i, symbol, error, width)
+        if stages.plan.decisions:
+            out[i, 5], out[i, 6] = decision.real, decision.imag
+        # The loops hear nothing of a symbol that an impulse has thrown far off.
+        heard = error if square < f32(1) else c64(0)
+        turn = steer_carrier(loops, sums, turn, fma(heard.real, reference.imag, -heard.imag * reference.real), trusted)
+        late += _dot(heard, last_reference) - _dot(last_error, reference)
+        too_weak += _dot(heard, reference - heard)
+        error_energy += lesser(square, f32(1e6))
+        scored += score(slicer, symbol, decision, odd)
+        succession += symbol * last_symbol.conjugate()
+        symbol_energy += power_of(symbol)
+        last_error, last_reference, last_symbol, odd = heard, reference, symbol, not odd
+        window += frame
+    loops.turn_real, loops.turn_imag, loops.odd = turn.real, turn.imag, odd
+    loops.last_error_real, loops.last_error_imag = last_error.real, last_error.imag
+    loops.last_reference_real, loops.last_reference_imag = last_reference.real, last_reference.imag
+    sums.late_by_decisions, sums.too_weak, sums.error_energy, sums.score = late, too_weak, error_energy, scored
+    sums.predictability = sqrt(power_of(succession)) / (symbol_energy + f32(1e-30))
+
+
+@inline
+def run_length(stages: Stages) -> int:
+    """How many symbols the next run may have: it ends at a tick, and where the training starts or ends."""
+    count, at = TICK - stages.core.state.outputs % TICK, stages.loops.training_at
+    if at < 0:
+        return min(count, -at)
+    return min(count, len(stages.training) - at) if at < len(stages.training) else count
+
+
+@routine
+def track(stages: Stages, out: Floats) -> int:
+    """Give the next `len(out)` symbols, at most `run_length`. Returns a request for the caller."""
+    loops, sums, watch, gain = stages.loops, stages.sums, stages.watch, stages.sync.gain
+    sums.count, sums.too_slow, sums.phase_energy = len(out), 0, 0
+    known = 0 <= loops.training_at < len(stages.training)
+    _read_inputs(stages, len(out))
+    trusted = known or (is_trusted(watch) and 0.2 < sums.input_power < 5)
+    _equalize(stages, out, known, trusted, stages.core.settings.update == RECURSIVE)
+    finish_outputs(stages.core, len(out))
+    loops.training_at = min(loops.training_at + len(out), len(stages.training))
+    request = judge_run(stages, known)
+    trusted = known or (trusted and watch.bad_runs == 0)
+    follow_carrier(stages, trusted)
+    if trusted and stages.plan.inputs > 1:
+        follow_timing(stages)
+    # One bad run may be a burst of noise, which the gain should ignore.
+    if trusted or (len(out) == TICK and watch.bad_runs != 1):
+        follow_gain(stages, trusted)
+    due = schedule_attempt(stages, gain)
+    return due if request == NO_REQUEST else request
