@@ -9,16 +9,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from steadytap.config import FilterConfig, ReceiverConfig
     from steadytap.filter import Filter
+    from steadytap.identification.fit import Fit
+    from steadytap.identification.model import ExtrapolationWarning, Model
+    from steadytap.identification.procedure import identify
+    from steadytap.identification.settings import IdentificationError, IdentifySettings
     from steadytap.output import Event, Output
     from steadytap.snapshot import SnapshotError
 
 __version__ = "0.1.0"
-__all__ = ["Event", "Filter", "FilterConfig", "Output", "ReceiverConfig", "SnapshotError"]
+__all__ = ["Event", "Filter", "FilterConfig", "Output", "ReceiverConfig", "SnapshotError", "Fit", "ExtrapolationWarning", "Model", "identify", "IdentificationError", "IdentifySettings"]
 
 _MODULES = {
     "Event": "output",
     "Filter": "filter",
     "FilterConfig": "config",
+    "Fit": "identification.fit",
+    "ExtrapolationWarning": "identification.model",
+    "Model": "identification.model",
+    "identify": "identification.procedure",
+    "IdentificationError": "identification.settings",
+    "IdentifySettings": "identification.settings",
     "Output": "output",
     "ReceiverConfig": "config",
     "SnapshotError": "snapshot",

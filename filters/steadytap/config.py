@@ -73,6 +73,11 @@ Rate = Annotated[float, *within(1e-3, 1e12)]
 StepSize = Annotated[float, *within(0.0, 1e30, open_low=True)]
 Level = Annotated[float, *within(1e-15, 1e15)]
 ForgettingFactor = Annotated[float, *within(0.8, 1.0)]
+Order = Annotated[int, *within(0, 8)]
+Form = Literal["envelope", "split"]
+KernelParameter = Annotated[float, *within(1e-30, 1e28)]
+CrossDegree = Annotated[int, *within(0, 5)]
+CrossLags = Annotated[int, *within(1, 32)]
 
 
 class ReceiverConfig(BaseModel):
@@ -145,17 +150,17 @@ class FilterConfig(BaseModel):
     """The memory of the recursive update."""
     kernel_width: Level | None = None
     """In the units of `d`: the `fixed` width, the base of `amccc` and `smccc`, or the ceiling of `cvkw`."""
-    order: Annotated[int, *within(0, 8)] = 4
+    order: Order = 4
     """The highest power `p` of the reduced Gaussian or polynomial features."""
-    form: Literal["envelope", "split"] = "envelope"
+    form: Form = "envelope"
     """Reduced Gaussian features of a complex `u`: `u f_p(|u|)`, or `f_p(Re u)` and `f_p(Im u)`."""
-    kernel_parameter: Annotated[float, *within(1e-30, 1e30)] | None = None
+    kernel_parameter: KernelParameter | None = None
     """The reduced Gaussian kernel's `a`, in the units of `x`. Left out, it is 0.1 over the input's power."""
     input_scale: Level | None = None
     """The rms of `x` that the features are laid out for."""
-    cross_degree: Annotated[int, *within(0, 5)] = 0
+    cross_degree: CrossDegree = 0
     """Add products of different taps up to this total degree; 0 adds none."""
-    cross_lags: Annotated[int, *within(1, 32)] = 1
+    cross_lags: CrossLags = 1
     """How many samples apart the factors of a cross term may be."""
     conjugate: bool = False
     """Add the conjugate of the input, for IQ imbalance. `widely_linear` always has it."""

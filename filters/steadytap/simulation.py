@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from steadytap.arrays import Complexes, Doubles, Samples
 from steadytap.config import Constellation, Pairs
-from steadytap.constellations import points_of
+from steadytap.constellations import points_of, unit_power
 from steadytap.pulses import root_raised_cosine
 
 Noise = Literal["gaussian", "alpha-stable", "impulses", "bursts"]
@@ -152,3 +152,20 @@ def link(
     signal *= np.exp(2j * np.pi * (rng.random() + carrier_offset / samples_per_symbol * np.arange(count)))
     signal += gaussian(rng, count, np.sqrt(samples_per_symbol / 10 ** (snr_db / 10)))
     return (signal + impulses(rng, count, impulse_rate, 10 ** (impulse_db / 20))).astype(np.complex64)
+
+
+def ofdm(rng: Generator, count: int, oversampling: int = 4, carriers: int = 256) -> Complexes:
+    """16-QAM OFDM symbols of unit power, filtered to their band."""
+    size = carriers * oversampling
+    spectra = np.zeros((-(-count // size), size), np.complex128)
+    used = np.r_[1 : carriers // 2, size - carriers // 2 + 1 : size]
+    spectra[:, used] = rng.choice(points_of("16qam"), (len(spectra), len(used)))
+    spectrum = np.fft.fft(np.fft.ifft(spectra).ravel()[:count])
+    return unit_power(np.fft.ifft(spectrum * (np.abs(np.fft.fftfreq(count)) < 0.55 / oversampling)))
+
+
+def delayed(signal: Complexes, delay: float) -> Complexes:
+    """`signal` later by any number of samples, with zeros before it."""
+    size = 2 * (len(signal) + int(abs(delay)) + 1)
+    turn = np.exp(-2j * np.pi * np.fft.fftfreq(size) * delay)
+    return np.fft.ifft(np.fft.fft(signal, size) * turn)[: len(signal)]

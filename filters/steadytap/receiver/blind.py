@@ -9,6 +9,7 @@ from steadytap.arrays import Complexes
 from steadytap.receiver.alphabet import Alphabet
 from steadytap.receiver.fitting import Reading, Solution, resynchronize, solve, trust_in
 from steadytap.receiver.kernels.lock import LEAST_SCORE
+from steadytap.spectra import Line, power_spectrum, strongest_line
 
 # The clock is searched this far from its present rate.
 _CLOCK_REACH = 0.012
@@ -27,29 +28,11 @@ class Attempt(NamedTuple):
     far_offset: float = 0.0  # cycles a symbol by which the mixer must move before the next attempt
 
 
-class _Line(NamedTuple):
-    frequency: float
-    value: complex
-
-
-def _strongest_line(signal: Complexes, reach: float = 0.5) -> _Line:
-    """The frequency, within `reach` of zero, at which `signal` has most power, and its mean value there."""
-    size = 4 << (len(signal) - 1).bit_length()
-    spectrum = np.abs(np.fft.fft(signal, size))
-    edge = int(reach * size) + 1
-    peak = int(np.argmax(np.where(np.minimum(np.arange(size), np.arange(size, 0, -1)) < edge, spectrum, 0)))
-    before, at, after = spectrum[peak - 1], spectrum[peak], spectrum[(peak + 1) % size]
-    between = np.clip((after - before) / (2 * (2 * at - before - after) + 1e-30), -0.5, 0.5)
-    frequency = float(((peak + between) / size + 0.5) % 1 - 0.5)
-    return _Line(frequency, complex(np.mean(signal * np.exp(-2j * np.pi * frequency * np.arange(len(signal))))))
-
-
 def find_centre(reading: Reading, count: int) -> float:
     """The middle of the occupied band, in cycles a symbol."""
     first = max(int(reading.position), 0)
     real, imag = reading.stages.history[:, first : first + 2 * count].astype(np.float64)
-    pieces = (real + 1j * imag)[: len(real) // 32 * 32].reshape(-1, 32)
-    spectrum = (np.abs(np.fft.fft(pieces * np.hanning(34)[1:-1])) ** 2).sum(axis=0)
+    spectrum = power_spectrum(real + 1j * imag, 32)
     # Flattening the top leaves the band's edges to decide, and echoes hardly move those.
     occupied = spectrum / (spectrum + spectrum.mean() / 2 + 1e-300)
     return float(np.angle(occupied @ np.exp(2j * np.pi * np.arange(32) / 32)) / np.pi)
@@ -60,7 +43,7 @@ def find_clock(reading: Reading, count: int) -> tuple[Reading, bool]:
     power = np.minimum(np.abs(reading.samples(4 * count, density=2)) ** 2, 8).astype(np.float64)
     group = 8
     tone = power[: count // group * group * 4].reshape(-1, 4 * group) @ np.resize([1, -1j, -1, 1j], 4 * group)
-    line, steady = _strongest_line(tone, _CLOCK_REACH * group), _Line(0.0, complex(tone.mean()))
+    line, steady = strongest_line(tone, _CLOCK_REACH * group), Line(0.0, complex(tone.mean()))
     variance = (np.mean(np.abs(tone) ** 2) - abs(line.value) ** 2) / len(tone) + 1e-30
     significant = abs(line.value) ** 2 > _SIGNIFICANT * variance
     if not significant or abs(line.value) ** 2 - abs(steady.value) ** 2 < 2 * variance:
@@ -91,7 +74,7 @@ def _constant_modulus(reading: Reading, count: int, alphabet: Alphabet) -> Compl
 def find_carrier(symbols: Complexes, alphabet: Alphabet) -> tuple[float, float, Complexes]:
     """The best lock score, the offset in cycles a symbol that gives it, and the symbols without that offset."""
     harmonic, time = alphabet.harmonic, np.arange(len(symbols))
-    line = _strongest_line(alphabet.carrier_tone(symbols))
+    line = strongest_line(alphabet.carrier_tone(symbols))
     # Where the harmonic is above the constellation's symmetry, only decisions can tell its roots apart.
     roots = range(harmonic // alphabet.symmetry)
     best = (-np.inf, 0.0, symbols)
@@ -139,7 +122,7 @@ def acquire(reading: Reading, count: int, alphabet: Alphabet) -> Attempt:
     shortfall = 2 - np.mean(power**2) / (np.mean(power) ** 2 + 1e-30)
     if not power.any() or not (clocked or (shortfall > 0 and shortfall**2 * count / 4 > _SIGNIFICANT)):
         return Attempt(False)
-    if abs(_strongest_line(plain).value) ** 2 > _BARE_CARRIER:
+    if abs(strongest_line(plain).value) ** 2 > _BARE_CARRIER:
         return Attempt(True)
     score, offset, symbols = find_carrier(plain, alphabet)
     # Spinning BPSK has the same modulus as two of its symbols at right angles, so it is steadied first.

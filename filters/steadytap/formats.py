@@ -1,0 +1,51 @@
+"""Sample formats of files and of the wire: interleaved I and Q, little-endian."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from steadytap.arrays import Samples
+
+SampleFormat = Literal["cf32", "cs16", "cs8", "cu8", "cf64"]
+
+
+class Encoding(NamedTuple):
+    """A component is `(stored - zero) / full_scale`."""
+
+    stored: str
+    zero: float = 0.0
+    full_scale: float = 1.0
+
+    @property
+    def sample_bytes(self) -> int:
+        return 2 * np.dtype(self.stored).itemsize
+
+    def decode(self, data: bytes | memoryview) -> Samples:
+        stored = np.frombuffer(data, self.stored)
+        if stored.dtype.kind == "f":
+            with np.errstate(over="ignore", invalid="ignore"):
+                return stored.astype(np.float32, copy=False).view(np.complex64)
+        parts = stored.astype(np.float32)
+        if self.zero:
+            parts -= self.zero
+        parts *= 1 / self.full_scale
+        return parts.view(np.complex64)
+
+    def encode(self, samples: Samples) -> bytes:
+        """Integers are rounded, and saturate as a converter would."""
+        parts, stored = np.ascontiguousarray(samples).view(np.float32), np.dtype(self.stored)
+        if stored.kind != "f":
+            if np.isnan(parts).any():
+                raise ValueError("an integer sample format cannot carry NaN; use cf32")
+            limits = np.iinfo(stored)
+            parts = np.clip(np.rint(parts * self.full_scale + self.zero), limits.min, limits.max)
+        return parts.astype(stored, copy=False).tobytes()
+
+
+ENCODINGS: dict[str, Encoding] = {
+    "cf32": Encoding("<f4"),
+    "cs16": Encoding("<i2", 0, 32768),
+    "cs8": Encoding("i1", 0, 128),
+    "cu8": Encoding("u1", 127.5, 128),
+    "cf64": Encoding("<f8"),
+}

@@ -1,0 +1,1 @@
+"""Batch identification: from two recordings to a model."""

@@ -1,0 +1,69 @@
+"""Reading recordings from files, a block at a time."""
+
+from importlib import import_module
+from pathlib import Path
+
+from steadytap.formats import ENCODINGS
+from steadytap.recordings.base import Gap, Recording, RecordingError
+from steadytap.recordings.raw import is_gqrx, open_raw
+
+__all__ = ["FORMATS", "Gap", "Recording", "RecordingError", "format_of", "open_recording", "split_variable"]
+
+# Each reader's module and function. They load on use, since their libraries are slow to import.
+_READERS = {
+    "wav": ("wav", "open_wav"),
+    "sigmf": ("sigmf", "open_sigmf"),
+    "npy": ("arrays", "open_npy"),
+    "mat": ("arrays", "open_mat"),
+    "csv": ("tables", "open_table"),
+}
+FORMATS = (*ENCODINGS, *_READERS)
+_EXTENSIONS = {
+    **{name: name for name in FORMATS},
+    **dict.fromkeys(["complex16u"], "cu8"),
+    **dict.fromkeys(["complex16s"], "cs8"),
+    **dict.fromkeys(["sc16", "ci16"], "cs16"),
+    **dict.fromkeys(["cfile", "complex", "fc32"], "cf32"),
+    **dict.fromkeys(["rf64"], "wav"),
+    **dict.fromkeys(["sigmf-meta", "sigmf-data"], "sigmf"),
+    **dict.fromkeys(["tsv", "txt"], "csv"),
+}
+
+
+def format_of(name: str) -> str | None:
+    """The format that a file's name promises, if any."""
+    return "cf32" if is_gqrx(name) else _EXTENSIONS.get(Path(name).suffix.lower().removeprefix("."))
+
+
+def split_variable(location: str) -> tuple[str, str | None]:
+    """`capture.mat:rx` is the variable `rx` of a MATLAB file."""
+    path, _, variable = location.rpartition(":")
+    return (path, variable) if path.lower().endswith(".mat") else (location, None)
+
+
+def open_recording(
+    location: str | Path, format: str | None = None, *, signals: int = 1, name: str | None = None
+) -> Recording:
+    """Open a file of one signal, or of two: `x` and `d`.
+
+    `name` stands for the file in messages. `format` is for files whose extension does not settle it; it also
+    overrides the extension of a headerless file.
+    """
+    text, variable = split_variable(str(location))
+    path, name = Path(text), name or text
+    if not path.exists() or path.is_dir():
+        raise RecordingError(f"{name}: no such file")
+    promised = format_of(text)
+    format = promised if promised in _READERS and promised != "csv" else format or promised
+    if format not in FORMATS:
+        raise RecordingError(
+            f"the name {name} does not say what the file holds; give its format (--format): {', '.join(FORMATS)}"
+        )
+    if format in ENCODINGS:
+        return open_raw(path, name, signals, format)
+    if format == "wav" and signals != 1:
+        raise RecordingError(f"{name} holds one signal; give a second file for d")
+    module, function = _READERS[format]
+    reader = getattr(import_module(f"{__name__}.{module}"), function)
+    recording: Recording = reader(path, name, signals, *([variable] if variable else []))
+    return recording

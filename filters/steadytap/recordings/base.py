@@ -1,0 +1,49 @@
+"""What every reader gives: blocks of samples, one column for each signal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from steadytap.arrays import Samples
+
+BLOCK = 1 << 16
+
+
+class RecordingError(ValueError):
+    """A recording or a source that cannot be read, or not to its end."""
+
+
+class Gap(NamedTuple):
+    """Samples that were lost at this place."""
+
+    samples: int
+
+
+@dataclass
+class Recording:
+    name: str
+    #: `[sample, signal]`. If the recording is cut short, all that it holds comes before the error.
+    blocks: Iterator[Samples | Gap]
+    length: int | None = None
+    sample_rate: float | None = None
+    centre_frequency: float | None = None
+    #: A wire format that holds these samples exactly.
+    format: str = "cf32"
+
+    def read(self, limit: int | None = None) -> Samples:
+        """Everything at once. Lost samples become NaN, so that the rest keeps its place in time."""
+        pieces: list[Samples] = []
+        count = 0
+        for block in self.blocks:
+            count += block.samples if isinstance(block, Gap) else len(block)
+            if limit is not None and max(count, self.length or 0) > limit:
+                raise RecordingError(f"{self.name} has more than the limit of {limit} samples")
+            if not isinstance(block, Gap):
+                pieces.append(block)
+            elif pieces:
+                pieces.append(np.full((block.samples, pieces[0].shape[1]), np.nan, np.complex64))
+        if not count:
+            raise RecordingError(f"{self.name} holds no samples")
+        return np.concatenate(pieces)

@@ -1,0 +1,46 @@
+"""Headerless IQ samples."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from steadytap.arrays import Samples
+from steadytap.formats import ENCODINGS, Encoding
+from steadytap.recordings.base import BLOCK, Recording, RecordingError
+
+_GQRX_NAME = re.compile(r"gqrx_\d{8}_\d{6}_(\d+)_(\d+)_fc\.raw", re.IGNORECASE)
+
+
+def decode_stream(read: Callable[[int], bytes], encoding: Encoding, name: str, signals: int = 1) -> Iterator[Samples]:
+    """Samples from a byte stream whose reads may end anywhere, even between I and Q."""
+    record, rest = encoding.sample_bytes * signals, b""
+    while data := read(BLOCK * record):
+        data = rest + data
+        whole = len(data) - len(data) % record
+        rest = data[whole:]
+        yield encoding.decode(memoryview(data)[:whole]).reshape(-1, signals)
+    if rest:
+        raise RecordingError(
+            f"{name} is truncated, or in another format: it ends {len(rest)} bytes into a {record}-byte sample"
+        )
+
+
+def decode_file(path: Path, encoding: Encoding, name: str, signals: int = 1, start: int = 0) -> Iterator[Samples]:
+    with path.open("rb") as file:
+        if start:
+            file.seek(start)
+        yield from decode_stream(file.read, encoding, name, signals)
+
+
+def is_gqrx(name: str) -> bool:
+    return bool(_GQRX_NAME.fullmatch(Path(name).name))
+
+
+def open_raw(path: Path, name: str, signals: int, format: str) -> Recording:
+    encoding = ENCODINGS[format]
+    length = path.stat().st_size // (encoding.sample_bytes * signals) if path.is_file() else None
+    recording = Recording(name, decode_file(path, encoding, name, signals), length)
+    recording.format = "cf32" if format == "cf64" else format
+    if described := _GQRX_NAME.fullmatch(Path(name).name):
+        recording.centre_frequency, recording.sample_rate = map(float, described.groups())
+    return recording
