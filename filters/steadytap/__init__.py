@@ -17,7 +17,20 @@ if TYPE_CHECKING:
     from steadytap.snapshot import SnapshotError
 
 __version__ = "0.1.0"
-__all__ = ["Event", "Filter", "FilterConfig", "Output", "ReceiverConfig", "SnapshotError", "Fit", "ExtrapolationWarning", "Model", "identify", "IdentificationError", "IdentifySettings"]
+__all__ = [
+    "Event",
+    "Filter",
+    "FilterConfig",
+    "Output",
+    "ReceiverConfig",
+    "SnapshotError",
+    "Fit",
+    "ExtrapolationWarning",
+    "Model",
+    "identify",
+    "IdentificationError",
+    "IdentifySettings",
+]
 
 _MODULES = {
     "Event": "output",

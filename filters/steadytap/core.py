@@ -149,7 +149,9 @@ class AdaptiveCore:
     def impulse_response(self) -> Complexes:
         """The response to a small signal: the weights of the features that are linear near zero."""
         settings = self.memory.settings
-        frames = self.weights[:, : settings.inputs * settings.channels].reshape(self.config.taps, settings.inputs, -1)
+        frames = self.weights[:, : settings.inputs * settings.channels].reshape(
+            self.config.taps, settings.inputs, -1
+        )
         channels = frames[:, ::-1].reshape(-1, settings.channels) / (self.memory.state.scale or 1.0)
         if settings.basis != codes.SPLIT:
             return np.array(channels[:, 0])
@@ -193,7 +195,7 @@ class AdaptiveCore:
         recursive = self.config.update == "recursive"
         step = main.step
         if self.config.update == "gradient" and step > 0:
-            step /= main.floor * (state.scale ** 2 if settings.scale_free and state.scale else 1)
+            step /= main.floor * (state.scale**2 if settings.scale_free and state.scale else 1)
         measured = main.measured > 0 or self.config.width == "none"
         return {
             "kernel_width": main.width if measured and np.isfinite(main.width) else None,

@@ -47,7 +47,9 @@ class Predictor:
                 scale = self.core.memory.state.scale
                 events.append(Event("rescale", self.samples, self.outputs, {"input_scale": scale}))
             elif event == DIVERGED:
-                events.append(Event("diverged", self.samples, self.outputs, {"step_size": self.core.config.step_size}))
+                events.append(
+                    Event("diverged", self.samples, self.outputs, {"step_size": self.core.config.step_size})
+                )
             if done == len(x):
                 return Output(records, events)
             x, d, out = x[done:], d[done:], out[done:]

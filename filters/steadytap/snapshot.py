@@ -35,7 +35,7 @@ def wrap(config: FilterConfig, parts: Parts) -> dict[str, Any]:
 def unwrap(snapshot: object) -> tuple[FilterConfig, dict[str, Any]]:
     """Check a snapshot's envelope, and return its configuration and its saved parts."""
     if not isinstance(snapshot, dict) or snapshot.get("format") != FORMAT:
-        raise SnapshotError(f"this is not a snapshot: it needs \"format\": \"{FORMAT}\"")
+        raise SnapshotError(f'this is not a snapshot: it needs "format": "{FORMAT}"')
     version = snapshot.get("version")
     if type(version) is not int or version != VERSION:
         newer = type(version) is int and version > VERSION
@@ -100,7 +100,9 @@ def _load_record(saved: Any, part: Any, where: str) -> None:
         # Other languages' JSON writers turn 1.0 into 1.
         fits = type(value) is kind or (kind is float and type(value) is int)
         if not (fits and low <= value <= high):
-            expected = "true or false" if kind is bool else f"of type {kind.__name__}, from {low:g} to {high:g}"
+            expected = (
+                "true or false" if kind is bool else f"of type {kind.__name__}, from {low:g} to {high:g}"
+            )
             raise SnapshotError(f"{where}.{name} must be {expected}, not {ascii(saved[name])[:40]}")
         setattr(part, name, value)
 

@@ -36,7 +36,9 @@ def place_taps(records: Records, structure: Structure) -> int:
     reach = min(taps - 1, 1024 - taps // 2, len(records.overlap(lag, 1)) // 8 - taps // 2)
     if reach <= 0:
         return lag
-    wide = structure.shape.model_copy(update={"features": "linear", "conjugate": False, "cross_degree": 0, "taps": taps + reach})
+    wide = structure.shape.model_copy(
+        update={"features": "linear", "conjugate": False, "cross_degree": 0, "taps": taps + reach}
+    )
     # Too little data for every placement leaves those with the strongest path nearest the start.
     problem = pilot_problem(records, replace(structure, shape=wide, delay=lag - reach, dc=True), ENOUGH // 2)
     solution = solve(problem)
@@ -58,7 +60,9 @@ def place_taps(records: Records, structure: Structure) -> int:
         centre = min(first for first, score in scores.items() if score >= max(scores.values()) - chance)
         if stride == 1:
             return lag - centre
-        candidates = range(max(centre - stride, 0), min(centre + stride, reach) + 1, stride := max(stride // 4, 1))
+        candidates = range(
+            max(centre - stride, 0), min(centre + stride, reach) + 1, stride := max(stride // 4, 1)
+        )
 
 
 def _remaining_offset(problem: Problem, solution: Solution) -> tuple[float, bool]:
@@ -105,7 +109,11 @@ def refine_carrier(records: Records, structure: Structure) -> float:
         structure = replace(structure, carrier_offset=offset)
         # Stretches from end to end have the leverage of the whole.
         stride = len(whole) // 16
-        problem = Problem(records, structure, [whole[start : start + min(stride, ENOUGH // 16)] for start in range(0, 16 * stride, stride)])
+        problem = Problem(
+            records,
+            structure,
+            [whole[start : start + min(stride, ENOUGH // 16)] for start in range(0, 16 * stride, stride)],
+        )
         solution = solve(problem)
     scale = sum(map(len, problem.ranges)) / len(whole) if len(problem.ranges) > 1 else 1.0
     for _ in range(8):
@@ -129,7 +137,9 @@ def shows_dc(records: Records, structure: Structure) -> bool:
     # The errors may be coloured, so their density at DC is judged from block sums.
     size = max(len(errors) // _BLOCKS, 1)
     residue = (errors * trust * problem.constant.conj())[: len(errors) // size * size].astype(np.complex128)
-    density = max(float(np.mean(np.abs(residue.reshape(-1, size).sum(axis=1)) ** 2)) / size, solution.spread**2 / 4)
+    density = max(
+        float(np.mean(np.abs(residue.reshape(-1, size).sum(axis=1)) ** 2)) / size, solution.spread**2 / 4
+    )
     loaded = problem.gram + np.diag(1e-9 * problem.gram.diagonal().real + 1e-9)
     variance = density * np.linalg.solve(loaded, np.eye(len(loaded))[-1])[-1].real
     return bool(abs(solution.weights[-1]) ** 2 > _SIGNIFICANT * variance)

@@ -53,7 +53,9 @@ class Problem:
         self.targets = self._join([records.d[rows.start : rows.stop] for rows in self.ranges])
         self._constant: Samples | None = None
         if structure.carrier_offset:
-            self._constant = self._join([rotation(-structure.carrier_offset, r.start, len(r)) for r in self.ranges])
+            self._constant = self._join(
+                [rotation(-structure.carrier_offset, r.start, len(r)) for r in self.ranges]
+            )
             self.targets = self.targets * self._constant
 
     @staticmethod
@@ -63,7 +65,9 @@ class Problem:
     @property
     def constant(self) -> Samples:
         """What a DC term of one adds to the targets."""
-        return np.broadcast_to(np.complex64(1), len(self.targets)) if self._constant is None else self._constant
+        return (
+            np.broadcast_to(np.complex64(1), len(self.targets)) if self._constant is None else self._constant
+        )
 
     @cached_property
     def usable(self) -> Flags:
@@ -71,11 +75,16 @@ class Problem:
         records, structure, usable = self.records, self.structure, []
         for rows in self.ranges:
             flags = np.ones(len(rows), np.bool_)
-            flags[records.invalid_d[(records.invalid_d >= rows.start) & (records.invalid_d < rows.stop)] - rows.start] = False
+            flags[
+                records.invalid_d[(records.invalid_d >= rows.start) & (records.invalid_d < rows.stop)]
+                - rows.start
+            ] = False
             if len(records.invalid_x):
                 newest = np.arange(rows.start, rows.stop) - structure.delay
                 oldest = newest - span_of(structure.shape)
-                flags &= np.searchsorted(records.invalid_x, newest, "right") == np.searchsorted(records.invalid_x, oldest, "right")
+                flags &= np.searchsorted(records.invalid_x, newest, "right") == np.searchsorted(
+                    records.invalid_x, oldest, "right"
+                )
             usable.append(flags)
         return np.concatenate(usable)
 
@@ -84,7 +93,9 @@ class Problem:
         starts = np.cumsum([0, *map(len, self.ranges)])
         shifts = np.array([part.start for part in self.ranges]) - starts[:-1] - self.structure.lag
         inputs = rows + shifts[np.searchsorted(starts, rows, "right") - 1]
-        envelope: Floats = np.max([np.abs(self.records.x.take(inputs + k, mode="clip")) for k in (-2, -1, 0, 1)], axis=0)
+        envelope: Floats = np.max(
+            [np.abs(self.records.x.take(inputs + k, mode="clip")) for k in (-2, -1, 0, 1)], axis=0
+        )
         return envelope
 
     @cached_property
@@ -98,7 +109,9 @@ class Problem:
     @cached_property
     def _level_edges(self) -> Floats:
         quantiles = [quantile for quantile in _LEVEL_QUANTILES if (1 - quantile) * len(self.telling) >= 40]
-        edges: Floats = np.unique(np.quantile(self._envelope(self.telling), quantiles)) if quantiles else np.zeros(0)
+        edges: Floats = (
+            np.unique(np.quantile(self._envelope(self.telling), quantiles)) if quantiles else np.zeros(0)
+        )
         return edges
 
     @cached_property
@@ -110,7 +123,9 @@ class Problem:
     def input_levels(self) -> NDArray[np.uint8]:
         """For each row, which of `telling_by_level` its input belongs with."""
         pieces = np.array_split(np.arange(len(self.targets)), len(self.targets) // ENOUGH + 1)
-        return np.concatenate([np.searchsorted(self._level_edges, self._envelope(rows)).astype(np.uint8) for rows in pieces])
+        return np.concatenate(
+            [np.searchsorted(self._level_edges, self._envelope(rows)).astype(np.uint8) for rows in pieces]
+        )
 
     def errors(self, weights: Complexes) -> Samples:
         errors = self.design.predict(weights[: self.design.size])

@@ -21,6 +21,7 @@ from steadytap.identification.search import Search
 from steadytap.identification.settings import MAX_WORK, IdentificationError, IdentifySettings
 from steadytap.identification.solver import Solution, solve
 from steadytap.identification.spread import Spread, powers
+from steadytap.spectra import power_spectrum
 
 Progress = Callable[[str], None]
 
@@ -84,16 +85,27 @@ def _find_structure(records: Records, settings: IdentifySettings) -> Structure:
     else:
         shape = settings.shape()
     structure = Structure(_scaled(shape, records), settings.delay or 0, lag=0)
-    _rows_for(records, structure if settings.delay is not None else replace(structure, delay=min(len(records.d) - len(records.x), 0)))
+    _rows_for(
+        records,
+        structure
+        if settings.delay is not None
+        else replace(structure, delay=min(len(records.d) - len(records.x), 0)),
+    )
     if settings.delay is None:
         lag, offset, _ = align(records, settings.carrier_offset)
     else:
-        lag, offset, _ = align_within(records, settings.carrier_offset, range(settings.delay, settings.delay + shape.taps))
+        lag, offset, _ = align_within(
+            records, settings.carrier_offset, range(settings.delay, settings.delay + shape.taps)
+        )
     structure = replace(structure, lag=lag, carrier_offset=offset)
     if settings.delay is None:
         _rows_for(records, replace(structure, delay=lag))
         structure = replace(structure, delay=nuisances.place_taps(records, structure))
-    if settings.features != "auto" or len(_rows_for(records, structure)) < 100 * shape.taps or shape.taps > 64:
+    if (
+        settings.features != "auto"
+        or len(_rows_for(records, structure)) < 100 * shape.taps
+        or shape.taps > 64
+    ):
         return _settle_nuisances(records, settings, structure)
     # Under a linear model, distortion would hide a small offset, which would then mislead the search.
     pilot = _scaled(FilterConfig(features="polynomial", taps=shape.taps + 2), records)
@@ -107,7 +119,9 @@ def _settle_nuisances(records: Records, settings: IdentifySettings, structure: S
     if settings.carrier_offset is None:
         offset = nuisances.refine_carrier(records, replace(structure, dc=settings.dc is not False))
         structure = replace(structure, carrier_offset=offset)
-    return replace(structure, dc=nuisances.shows_dc(records, structure) if settings.dc is None else settings.dc)
+    return replace(
+        structure, dc=nuisances.shows_dc(records, structure) if settings.dc is None else settings.dc
+    )
 
 
 def _score(problem: Problem, errors: Samples, inliers: Flags | None = None) -> _Score:
@@ -116,7 +130,9 @@ def _score(problem: Problem, errors: Samples, inliers: Flags | None = None) -> _
         inliers = problem.usable & ~Spread(problem, errors).outliers(errors)
 
     def ratio_db(kept: Flags) -> float:
-        error, reference = (float(np.sum(values, where=kept, dtype=np.float64)) for values in (squares, references))
+        error, reference = (
+            float(np.sum(values, where=kept, dtype=np.float64)) for values in (squares, references)
+        )
         return float(10 * np.log10(error / reference + 1e-20)) if reference > 0 else 0.0
 
     return _Score(ratio_db(problem.usable), ratio_db(inliers), inliers)
@@ -124,19 +140,22 @@ def _score(problem: Problem, errors: Samples, inliers: Flags | None = None) -> _
 
 def _check_relation(problem: Problem, errors: Samples, inliers: Flags) -> None:
     """The model must predict fresh samples better than a constant does, by more than chance."""
-    few = thinned(errors) if len(errors) > 16 * ENOUGH else slice(None)
-    kept = inliers[few]
-    targets = (problem.targets[few] * problem.constant[few].conj())[kept].astype(np.complex128)
+    targets = (problem.targets * problem.constant.conj())[inliers].astype(np.complex128)
     variation = float(np.sum(np.abs(targets - targets.mean()) ** 2)) if len(targets) else 0.0
-    unexplained = float(powers(errors[few])[kept].sum(dtype=np.float64))
-    if not unexplained < (1 - min(max(12 / max(len(targets), 1), 0.002), 0.7)) * variation:
+    unexplained = float(powers(errors)[inliers].sum(dtype=np.float64))
+    # A narrow-band signal has fewer independent samples, and so more room for chance.
+    spectrum = power_spectrum(targets - targets.mean(), 64) + 1e-300 if len(targets) >= 256 else np.ones(1)
+    independent = max(len(targets), 1) / np.mean((spectrum / spectrum.mean()) ** 2)
+    if not unexplained < (1 - min(max(20 / independent, 0.002), 0.7)) * variation:
         raise IdentificationError(
             "no relation was found between x and d: the best model predicts held-out samples no better than a "
             "constant. Check that they are the input and the output of one system, at one sample rate"
         )
 
 
-def _baseline(records: Records, structure: Structure, training: list[range], held: Problem, inliers: Flags) -> _Score:
+def _baseline(
+    records: Records, structure: Structure, training: list[range], held: Problem, inliers: Flags
+) -> _Score:
     shape = _scaled(FilterConfig(taps=structure.shape.taps), records)
     linear = replace(structure, shape=shape)
     solution = solve(Problem(records, linear, training), robust=False)
@@ -149,7 +168,11 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
     robust, width = settings.method != "least_squares", settings.kernel_width
     # The check needs no more than this; only the final fit takes every sample.
     checked = records.liveliest(rows, structure.delay, max(4 * ENOUGH, 200 * structure.unknowns))
-    training, held_out = split_rows(records, checked, structure.lag) if len(rows) >= 2 * structure.unknowns + 20 else ([rows], [rows])
+    training, held_out = (
+        split_rows(records, checked, structure.lag)
+        if len(rows) >= 2 * structure.unknowns + 20
+        else ([rows], [rows])
+    )
     trial = solve(Problem(records, structure, training), robust=robust, kernel_width=width, tick=tick)
     held, whole = Problem(records, structure, held_out), Problem(records, structure, [rows])
     held_errors = held.errors(trial.weights)
@@ -162,7 +185,9 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
     curves = None
     if settings.method == "online":
         config = settings.online_filter(structure.shape)
-        weights, errors, curves = run_online(whole, config, complex(trial.weights[-1]) if structure.dc else 0j)
+        weights, errors, curves = run_online(
+            whole, config, complex(trial.weights[-1]) if structure.dc else 0j
+        )
         solution = Solution(weights, trial.spread, float(curves["kernel_width"][-1]))
         last_fifth = Problem(records, structure, [rows[-max(len(rows) // 5, 1) :]])
         held_score = _score(last_fifth, errors[-len(last_fifth.targets) :])
@@ -170,7 +195,9 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
         solution = solve(whole, robust=robust, kernel_width=width, start=trial.weights, tick=tick)
     training_score = _score(whole, whole.errors(solution.weights))
     model = _model_of(records, structure, solution.weights)
-    peak_delay = strongest_path(records, range(structure.delay, structure.delay + structure.shape.taps), structure.carrier_offset)
+    peak_delay = strongest_path(
+        records, range(structure.delay, structure.delay + structure.shape.taps), structure.carrier_offset
+    )
     return Fit(
         model=model,
         method=settings.method,

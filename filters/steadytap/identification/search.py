@@ -30,7 +30,12 @@ _CROSS = {
     "envelope": ((0, 1), (3, 1), (3, 2), (5, 1), (3, 3)),
     "split": ((0, 1), (2, 1), (3, 1), (2, 2), (2, 4), (3, 2)),
 }
-_FAMILIES = (("linear", "envelope"), ("polynomial", "envelope"), ("reduced_gaussian", "envelope"), ("reduced_gaussian", "split"))
+_FAMILIES = (
+    ("linear", "envelope"),
+    ("polynomial", "envelope"),
+    ("reduced_gaussian", "envelope"),
+    ("reduced_gaussian", "split"),
+)
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,20 @@ class Trial:
 
 def _neighbours(ladder: tuple[Any, ...], value: Any) -> list[Any]:
     """The next two rungs up, since one alone may add nothing, and the next one down."""
-    at = ladder.index(value) if value in ladder else int(np.searchsorted(ladder, value)) if isinstance(value, int) else 0
+    at = (
+        ladder.index(value)
+        if value in ladder
+        else int(np.searchsorted(ladder, value))
+        if isinstance(value, int)
+        else 0
+    )
     return [ladder[rung] for rung in (at + 1, at + 2, at - 1) if 0 <= rung < len(ladder)]
 
 
 class Search:
-    def __init__(self, records: Records, settings: IdentifySettings, start: Structure, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, records: Records, settings: IdentifySettings, start: Structure, tick: Callable[[], None]
+    ) -> None:
         self._records, self._settings, self._start, self._tick = records, settings, start, tick
         self._lag = lag = start.lag
         # All models are judged on the same rows, so those must leave room for the longest.
@@ -70,7 +83,14 @@ class Search:
             best = self._climb(best, moves)
         while self._spent < _BUDGET:
             before = best
-            for moves in (self._extras, self._cross_terms, self._lengths, self._echoes, self._orders, self._families):
+            for moves in (
+                self._extras,
+                self._cross_terms,
+                self._lengths,
+                self._echoes,
+                self._orders,
+                self._families,
+            ):
                 best = self._climb(best, moves)
             if best == before:
                 break
@@ -113,11 +133,16 @@ class Search:
             kept[:] = True
         reference = np.concatenate([powers(self._records.d[rows.start : rows.stop]) for rows in self._held])
         total = float(reference[kept].sum(dtype=np.float64)) + 1e-300
-        return {t.structure: float(10 * np.log10(t.squares[kept].sum(dtype=np.float64) / total + 1e-13)) for t in trials}
+        return {
+            t.structure: float(10 * np.log10(t.squares[kept].sum(dtype=np.float64) / total + 1e-13))
+            for t in trials
+        }
 
     def _leader(self) -> Structure:
         scores = self._scores()
-        close = [structure for structure, score in scores.items() if score <= min(scores.values()) + MARGIN_DB]
+        close = [
+            structure for structure, score in scores.items() if score <= min(scores.values()) + MARGIN_DB
+        ]
         return min(close, key=lambda structure: (structure.unknowns, scores[structure]))
 
     def _try(self, structure: Structure) -> bool:
@@ -129,26 +154,47 @@ class Search:
         self._spent += len(self._rows) * weights * (weights / shape.taps + 30) + 2 * weights**3
         robust, width = self._settings.method != "least_squares", self._settings.kernel_width
         try:
-            solution = solve(Problem(self._records, structure, self._training), robust=robust, kernel_width=width, tick=self._tick)
+            solution = solve(
+                Problem(self._records, structure, self._training),
+                robust=robust,
+                kernel_width=width,
+                tick=self._tick,
+            )
         except IdentificationError:
             return False
         held = Problem(self._records, structure, self._held)
         errors = held.errors(solution.weights)
         spread = Spread(held, errors)
-        self._trials[structure] = Trial(structure, solution.weights, powers(errors), spread.outliers(errors), spread.typical)
+        self._trials[structure] = Trial(
+            structure, solution.weights, powers(errors), spread.outliers(errors), spread.typical
+        )
         return True
 
     def _reshape(self, structure: Structure, delay: int | None = None, **changes: Any) -> Structure | None:
         """The same model with some changes, unless they go against a given setting or make no model."""
         settings = self._settings
-        if any(getattr(settings, name) not in (None, value) for name, value in changes.items() if name in SHAPE_FIELDS):
+        if any(
+            getattr(settings, name) not in (None, value)
+            for name, value in changes.items()
+            if name in SHAPE_FIELDS
+        ):
             return None
-        fields = dict(structure.shape) | {"input_scale": self._records.x_rms, "kernel_parameter": None} | changes
+        fields = (
+            dict(structure.shape) | {"input_scale": self._records.x_rms, "kernel_parameter": None} | changes
+        )
         if fields["features"] in ("linear", "widely_linear"):
             features = "widely_linear" if fields["conjugate"] else "linear"
-            fields |= {"features": features, "order": 4, "form": "envelope", "cross_degree": 0, "cross_lags": 1}
+            fields |= {
+                "features": features,
+                "order": 4,
+                "form": "envelope",
+                "cross_degree": 0,
+                "cross_lags": 1,
+            }
         elif "features" in changes:
-            fields |= {name: value for name in SHAPE_FIELDS[1:] if (value := getattr(settings, name)) is not None}
+            fields |= {
+                name: value for name in SHAPE_FIELDS[1:] if (value := getattr(settings, name)) is not None
+            }
         if fields["features"] != "reduced_gaussian":
             fields |= {"form": "envelope", "kernel_parameter": None}
         if fields["kernel_parameter"]:
@@ -162,14 +208,18 @@ class Search:
     def _families(self, best: Structure) -> Iterator[Structure | None]:
         for features, form in _FAMILIES:
             if (features, form) != (best.shape.features, best.shape.form):
-                yield self._reshape(best, features=features, form=form, cross_degree=self._settings.cross_degree or 0)
+                yield self._reshape(
+                    best, features=features, form=form, cross_degree=self._settings.cross_degree or 0
+                )
 
     def _lengths(self, best: Structure) -> Iterator[Structure | None]:
         before, after = self._lag - best.delay, best.delay + best.shape.taps - 1 - self._lag
         if self._settings.delay is None:
             for count in _neighbours(_BEFORE, before):
                 if count <= self._room:
-                    yield self._reshape(best, self._lag - count, taps=self._settings.taps or count + 1 + after)
+                    yield self._reshape(
+                        best, self._lag - count, taps=self._settings.taps or count + 1 + after
+                    )
         for count in _neighbours(_AFTER, after):
             if count <= self._room and before + count >= 0:
                 yield self._reshape(best, taps=before + 1 + count)
@@ -181,12 +231,17 @@ class Search:
         errors[Spread(problem, errors).outliers(errors)] = 0
         lags = np.arange(self._lag - min(self._room, _BEFORE[-1]), self._lag + self._room + 1)
         wide = FilterConfig(taps=len(lags), input_scale=self._records.x_rms)
-        strength = np.abs(Design(wide, self._records.x, int(lags[0]), problem.ranges).project(errors)[::-1]) ** 2
+        strength = (
+            np.abs(Design(wide, self._records.x, int(lags[0]), problem.ranges).project(errors)[::-1]) ** 2
+        )
         first, last = best.delay, best.delay + best.shape.taps - 1
         outside = (lags < first) | (lags > last)
         if outside.sum() > 16:
             shown = lags[outside & (strength > max(30 * np.median(strength[outside]), strength.max() / 10))]
-            first, last = int(shown.min(initial=first)) if self._settings.delay is None else first, int(shown.max(initial=last))
+            first, last = (
+                int(shown.min(initial=first)) if self._settings.delay is None else first,
+                int(shown.max(initial=last)),
+            )
             yield self._reshape(best, first, taps=last - first + 1)
 
     def _orders(self, best: Structure) -> Iterator[Structure | None]:
@@ -200,7 +255,9 @@ class Search:
             yield self._reshape(best, cross_degree=degree, cross_lags=lags)
         if shape.features != "reduced_gaussian" or shape.form == "split":
             # Products that carry phase exist in this family alone, and it may win only with them.
-            yield self._reshape(best, features="reduced_gaussian", form="envelope", cross_degree=3, cross_lags=1)
+            yield self._reshape(
+                best, features="reduced_gaussian", form="envelope", cross_degree=3, cross_lags=1
+            )
 
     def _extras(self, best: Structure) -> Iterator[Structure | None]:
         yield self._reshape(best, conjugate=not best.shape.conjugate)

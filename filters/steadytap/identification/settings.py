@@ -78,7 +78,12 @@ class IdentifySettings(BaseModel):
 
     def online_filter(self, shape: FilterConfig) -> FilterConfig:
         _, width, update = ALGORITHMS[self.algorithm]
-        rule = {"width": width, "update": update, "step_size": self.step_size, "kernel_width": self.kernel_width}
+        rule = {
+            "width": width,
+            "update": update,
+            "step_size": self.step_size,
+            "kernel_width": self.kernel_width,
+        }
         return FilterConfig.model_validate(dict(shape) | rule | {"algorithm": self.algorithm})
 
     @model_validator(mode="after")
@@ -88,7 +93,11 @@ class IdentifySettings(BaseModel):
         if self.kernel_width is not None and self.method == "least_squares":
             raise ValueError("kernel_width does not apply to least_squares")
         try:
-            shape = self.shape(features="linear", cross_degree=0, kernel_parameter=None) if self.features == "auto" else self.shape()
+            shape = (
+                self.shape(features="linear", cross_degree=0, kernel_parameter=None)
+                if self.features == "auto"
+                else self.shape()
+            )
             if self.method == "online":
                 self.online_filter(shape)
         except ValueError as error:

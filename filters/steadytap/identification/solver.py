@@ -73,9 +73,13 @@ class _Iteration:
         self.errors *= trust
         gradient = problem.project(self.errors) - ridge * self.weights
         try:
-            change = cho_solve(cho_factor(gram, overwrite_a=True, check_finite=False), gradient, check_finite=False)
+            change = cho_solve(
+                cho_factor(gram, overwrite_a=True, check_finite=False), gradient, check_finite=False
+            )
         except LinAlgError:
-            raise IdentificationError("the fit cannot be solved: the input does not excite this model") from None
+            raise IdentificationError(
+                "the fit cannot be solved: the input does not excite this model"
+            ) from None
         self.weights = self.weights + change
         self._measure()
         return bool(np.vdot(change, gradient).real < _SETTLED * unknowns * self.spread.typical**2)

@@ -60,7 +60,9 @@ def _guard_given_step(core: Core) -> None:
     unstable = _may_diverge(core) and main.step * main.feature_energy > main.count
     worse = unstable and main.error_energy > 100 * main.reference_energy
     state.worse_ticks = state.worse_ticks + 1 if worse else 0
-    width_is_ours = settings.width_rule == CVKW or (settings.width_rule != NO_WIDTH and settings.kernel_width == 0)
+    width_is_ours = settings.width_rule == CVKW or (
+        settings.width_rule != NO_WIDTH and settings.kernel_width == 0
+    )
     if state.worse_ticks >= _DIVERGING_TICKS:
         _give_up(core)
     elif main.capped >= _STALLED_TICKS and width_is_ours:

@@ -32,7 +32,9 @@ def tally(lane: Lane, reference: complex, error: complex, square: float, power: 
     lane.count += 1
     lane.imaginary = greater(abs(error.imag), lane.imaginary)
     lane.error_energy += square
-    lane.reference_energy = fma(reference.real, reference.real, fma(reference.imag, reference.imag, lane.reference_energy))
+    lane.reference_energy = fma(
+        reference.real, reference.real, fma(reference.imag, reference.imag, lane.reference_energy)
+    )
     lane.feature_energy += power
 
 

@@ -49,7 +49,9 @@ def fields_of(declared: type[Record]) -> dict[str, Field]:
 
 @cache
 def _structure_of(declared: type[Record]) -> type[Structure]:
-    layout = [(name, np.ctypeslib.as_ctypes_type(field.storage)) for name, field in fields_of(declared).items()]
+    layout = [
+        (name, np.ctypeslib.as_ctypes_type(field.storage)) for name, field in fields_of(declared).items()
+    ]
     return type(declared.__name__, (Structure,), {"_fields_": layout, "__slots__": (), "declared": declared})
 
 

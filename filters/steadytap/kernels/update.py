@@ -50,7 +50,14 @@ def descend(core: Core, weights: Floats, window: int, gain_real: float, gain_ima
 
 @inline
 def learn(
-    core: Core, lane: Lane, weights: Floats, window: int, error: complex, square: float, power: float, recursive: bool
+    core: Core,
+    lane: Lane,
+    weights: Floats,
+    window: int,
+    error: complex,
+    square: float,
+    power: float,
+    recursive: bool,
 ) -> float:
     """Learn from one error, and return the kernel width that it met.
 

@@ -10,6 +10,7 @@ from steadytap.kernels.jit import inline
 from steadytap.kernels.scalar import LOG2_E, clamp, decay, exp2, greater, lesser, power_of
 from steadytap.kernels.simd import f32
 from steadytap.kernels.state import AMCCC, CVKW, NO_WIDTH, TICK, Lane, Settings
+from steadytap.output import REJECTED_WIDTHS
 
 # A tick's errors are dealt in turn into windows of eight. Impulses rarely reach the least of a window.
 _WINDOW = 8
@@ -23,8 +24,6 @@ WIDTH_OVER_SPREAD = 2.0
 _NARROWEST, _WIDEST = 1e-18, 1e18
 # Beyond this exponent, the weight is taken as zero.
 _NO_WEIGHT = 14.0
-# An error beyond this many widths has about 1% of the weight, and is counted as a rejected impulse.
-REJECTED_WIDTHS = 3.0
 
 
 @inline

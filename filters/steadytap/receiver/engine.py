@@ -121,7 +121,8 @@ class Receiver:
             "resampler.filled": plan.kept <= filled <= stages.history.shape[1],
             "sync.position": -4 * TICK * plan.inputs < behind <= plan.lookahead,
             "sync.step": plan.inputs > 1 or stages.sync.step == 1,
-            "scout.position": not stages.scout.found or 0 <= filled - stages.scout.position < 2 * plan.lookahead,
+            "scout.position": not stages.scout.found
+            or 0 <= filled - stages.scout.position < 2 * plan.lookahead,
             "loops.training_at": stages.loops.training_at <= len(stages.training),
             "watch.emitted": 0 <= self.outputs - self._equalized <= 2 * plan.lookahead + 8 * TICK,
         }
@@ -178,14 +179,19 @@ class Receiver:
 
     def _input_index(self, position: float) -> float:
         intake = self.stages.intake
-        return float(intake.first_sample + (position + intake.dropped - first_position(self.stages)) * self.stages.plan.ratio)
+        return float(
+            intake.first_sample
+            + (position + intake.dropped - first_position(self.stages)) * self.stages.plan.ratio
+        )
 
     def _event(self, kind: EventType, ahead: int = 0, **details: Any) -> Event:
         index = self._input_index(self._reading().later(ahead).position)
         return Event(kind, max(round(index), 0), self._equalized + ahead, details)
 
     def _lock_event(self, ahead: int = 0) -> Event:
-        return self._event("lock", ahead, mer_db=decibels(1.0, self.stages.watch.error_power), **self._offsets())
+        return self._event(
+            "lock", ahead, mer_db=decibels(1.0, self.stages.watch.error_power), **self._offsets()
+        )
 
     def _offsets(self) -> dict[str, float]:
         stages, settings = self.stages, self._settings
@@ -219,7 +225,9 @@ class Receiver:
                 retune_mixer(stages)
                 watch.searched, watch.next_attempt = 0, 2 * FIRST_ATTEMPT + stages.plan.lookahead
         elif solution := attempt.solution:
-            start = round((here.position - solution.reading.position) / (here.per_symbol * solution.reading.step))
+            start = round(
+                (here.position - solution.reading.position) / (here.per_symbol * solution.reading.step)
+            )
             hand_over(self.core, self._mix, solution, start)
             stages.loops.odd = start % 2 == 1
             watch.mode, watch.evidence, watch.bad_runs, watch.usual_score = state.VERIFYING, 10.0, 0, 0.0
@@ -257,7 +265,7 @@ class Receiver:
             symbols = self._next_symbols(len(checked) + 2 * PREAMBLE_MARGIN + 1)
             ahead, turn, error_power = trained.find_sequence(symbols, checked, self._alphabet)
         # An equalizer that is as good as ever knows more than one sequence can teach.
-        if error_power > 1.5 * self.core.memory.main.spread ** 2 + 1e-4:
+        if error_power > 1.5 * self.core.memory.main.spread**2 + 1e-4:
             found = Reading(stages, scout.position, here.step, 0.0).offset(scout.frequency)
             fresh = trained.learn_sequence(found, known)
             if fresh.error_power < 0.8 * error_power:
@@ -273,6 +281,10 @@ class Receiver:
             loops.turn_real, loops.turn_imag = turn.real, turn.imag
         loops.training_at, loops.odd = -ahead, self._alphabet.is_turned(known[0]) != (ahead % 2 == 1)
         watch.mode, watch.evidence, watch.bad_runs, watch.resolved = state.LOCKED, FULL_EVIDENCE, 0, True
-        scout.scanned = scout.position + (len(stages.training) * (1 - state.CLOCK_RANGE) - 2) * stages.plan.inputs
-        preamble = self._event("preamble", ahead, symbols=len(stages.training), mer_db=decibels(1.0, error_power))
+        scout.scanned = (
+            scout.position + (len(stages.training) * (1 - state.CLOCK_RANGE) - 2) * stages.plan.inputs
+        )
+        preamble = self._event(
+            "preamble", ahead, symbols=len(stages.training), mer_db=decibels(1.0, error_power)
+        )
         return [preamble] if was_locked else [preamble, self._lock_event(ahead)]

@@ -64,7 +64,9 @@ class Reading:
     def samples(self, count: int, density: int = 1) -> Samples:
         """Matched filter outputs from `position` on, `density` times as close as the equalizer takes them."""
         out = np.empty(count, np.complex64)
-        read_history(self.stages, self.position, self.step / density, self.frequency, self.phase, self.gain, out)
+        read_history(
+            self.stages, self.position, self.step / density, self.frequency, self.phase, self.gain, out
+        )
         return out
 
     def regressors(self, symbols: int) -> Samples:
@@ -76,7 +78,9 @@ class Reading:
     def columns(self, reach: int) -> slice:
         """The taps within `reach` symbols of the main one."""
         samples = min(reach, _LONGEST_REACH) * self.per_symbol
-        return slice(max(self.main_tap - samples, 0), min(self.main_tap + samples + 1, self.taps * self.per_symbol))
+        return slice(
+            max(self.main_tap - samples, 0), min(self.main_tap + samples + 1, self.taps * self.per_symbol)
+        )
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,12 @@ class Solution:
 
 
 def solve(
-    reading: Reading, references: Complexes, wander: Doubles, trust: Doubles, noise: float, feedback: bool = False
+    reading: Reading,
+    references: Complexes,
+    wander: Doubles,
+    trust: Doubles,
+    noise: float,
+    feedback: bool = False,
 ) -> Solution:
     """Weighted least squares, with a prior that keeps a short stretch from being overfitted."""
     count, columns, turn = len(references), reading.columns(_LONGEST_REACH), np.exp(1j * wander)

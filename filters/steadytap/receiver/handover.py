@@ -23,7 +23,9 @@ def identity_mix(core: AdaptiveCore) -> Complexes:
     base = core.memory.settings.base_channels
     plain = core.config.model_copy(update={"receiver": None, "input_scale": core.memory.settings.input_scale})
     channels = feature_channels(plain, samples)[:, :base].astype(np.complex128)
-    mix[:base] = np.linalg.solve(channels.conj().T @ channels + 1e-3 * np.eye(base), channels.conj().T @ samples)
+    mix[:base] = np.linalg.solve(
+        channels.conj().T @ channels + 1e-3 * np.eye(base), channels.conj().T @ samples
+    )
     return mix / core.memory.settings.input_scale
 
 
@@ -31,7 +33,9 @@ def set_equalizer(core: AdaptiveCore, mix: Complexes, forward: Complexes, feedba
     """Make the core a linear equalizer with these taps, oldest first."""
     settings = core.memory.settings
     frames = np.zeros((core.config.taps, settings.frame), np.complex128)
-    frames[:, : settings.inputs * settings.channels] = np.outer(forward * settings.input_scale, mix).reshape(len(frames), -1)
+    frames[:, : settings.inputs * settings.channels] = np.outer(forward * settings.input_scale, mix).reshape(
+        len(frames), -1
+    )
     if len(feedback):
         frames[:, -1] = feedback
     core.memory.weights[:, -settings.weights :] = frames.real.ravel(), frames.imag.ravel()
@@ -58,7 +62,9 @@ def _fill_line(core: AdaptiveCore, reading: Reading, past: Complexes) -> None:
     depth, per_symbol = settings.memory, reading.per_symbol
     end = depth + memory.state.outputs % LAP
     first = reading.stages.plan.cursor - depth - (per_symbol - 1) / per_symbol
-    memory.inputs[(end - depth) * per_symbol : end * per_symbol] = reading.later(first).samples(depth * per_symbol)
+    memory.inputs[(end - depth) * per_symbol : end * per_symbol] = reading.later(first).samples(
+        depth * per_symbol
+    )
     refresh_line(memory)
     if reading.stages.plan.feedback:
         # Each frame holds the symbol before its own.

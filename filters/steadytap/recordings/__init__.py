@@ -1,13 +1,25 @@
 """Reading recordings from files, a block at a time."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from steadytap.arrays import Samples
 from steadytap.formats import ENCODINGS
 from steadytap.recordings.base import Gap, Recording, RecordingError
 from steadytap.recordings.raw import is_gqrx, open_raw
 
-__all__ = ["FORMATS", "Gap", "Recording", "RecordingError", "format_of", "open_recording", "split_variable"]
+__all__ = [
+    "FORMATS",
+    "Gap",
+    "Recording",
+    "RecordingError",
+    "common_rate",
+    "format_of",
+    "open_recording",
+    "read_pair",
+    "split_variable",
+]
 
 # Each reader's module and function. They load on use, since their libraries are slow to import.
 _READERS = {
@@ -67,3 +79,32 @@ def open_recording(
     reader = getattr(import_module(f"{__name__}.{module}"), function)
     recording: Recording = reader(path, name, signals, *([variable] if variable else []))
     return recording
+
+
+def read_pair(
+    locations: Sequence[str | Path],
+    format: str | None = None,
+    *,
+    names: Sequence[str] = (),
+    limit: int | None = None,
+) -> tuple[Samples, Samples, float | None]:
+    """All of `x` and `d`, from a file each or from one with both, and their sample rate if it is known."""
+    names = names or [str(location) for location in locations]
+    if len(locations) == 1 and (format or format_of(str(locations[0]))) in ENCODINGS:
+        raise RecordingError(f"{names[0]} holds one signal; give a second file for d")
+    recordings = [
+        open_recording(location, format, signals=3 - len(locations), name=name)
+        for location, name in zip(locations, names, strict=True)
+    ]
+    rate = common_rate(recordings)
+    x, d = (signal for recording in recordings for signal in recording.read(limit).T)
+    return x, d, rate
+
+
+def common_rate(recordings: Sequence[Recording]) -> float | None:
+    rates = sorted({recording.sample_rate for recording in recordings if recording.sample_rate})
+    if len(rates) > 1:
+        raise RecordingError(
+            f"the recordings have different sample rates, {rates[0]:g} and {rates[1]:g}; resample one"
+        )
+    return rates[0] if rates else None

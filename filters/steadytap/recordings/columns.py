@@ -18,7 +18,21 @@ _WORDS = {
     "imag": {"q", "im", "imag", "imaginary", "quadrature"},
     "x": {"x", "in", "input", "tx", "u"},
     "d": {"d", "out", "output", "desired", "rx", "y"},
-    "counter": {"", "n", "k", "t", "time", "timestamp", "index", "idx", "no", "nr", "row", "unnamed", "seconds"},
+    "counter": {
+        "",
+        "n",
+        "k",
+        "t",
+        "time",
+        "timestamp",
+        "index",
+        "idx",
+        "no",
+        "nr",
+        "row",
+        "unnamed",
+        "seconds",
+    },
 }
 
 
@@ -30,7 +44,9 @@ def roles_of(name: str) -> set[str]:
     return {role for role, known in _WORDS.items() if words & known}
 
 
-def choose_columns(header: Sequence[str] | None, width: int, is_complex: bool, signals: int, name: str) -> Columns:
+def choose_columns(
+    header: Sequence[str] | None, width: int, is_complex: bool, signals: int, name: str
+) -> Columns:
     roles = [roles_of(title) for title in header] if header else [set() for _ in range(width)]
     kept = [column for column in range(width) if roles[column] != {"counter"} or width == 1]
     groups = [[column for column in kept if role in roles[column]] for role in ("x", "d")]

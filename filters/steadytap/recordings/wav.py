@@ -20,7 +20,9 @@ _RECORDER_ENCODINGS = {
     "FLOAT": Encoding("<f4"),
 }
 # How libsndfile's log says that a file is shorter than its header claims, for WAV and for RF64.
-_SHORTFALL = re.compile(r"^data\s*: (\d+) \(should be (\d+)\)|Calculated frame count (\d+) does not match", re.MULTILINE)
+_SHORTFALL = re.compile(
+    r"^data\s*: (\d+) \(should be (\d+)\)|Calculated frame count (\d+) does not match", re.MULTILINE
+)
 _UNKNOWN_SIZE = 0x7FFF0000
 
 
@@ -57,7 +59,11 @@ def open_wav(path: Path, name: str, signals: int) -> Recording:
             recording.blocks = decode_file(path, _RECORDER_ENCODINGS[file.subtype], name, start=start)
             recording.length = file.frames + unclaimed // frame
         else:
-            recording.blocks = _read(path, f"{name} was not closed: its header leaves out its last {unclaimed} bytes")
+            recording.blocks = _read(
+                path, f"{name} was not closed: its header leaves out its last {unclaimed} bytes"
+            )
     elif shortfall and int(shortfall[1] or 0) < _UNKNOWN_SIZE:
-        recording.blocks = _read(path, f"{name} is truncated: it ends after {file.frames} samples, before its header says")
+        recording.blocks = _read(
+            path, f"{name} is truncated: it ends after {file.frames} samples, before its header says"
+        )
     return recording

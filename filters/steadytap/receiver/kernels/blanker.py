@@ -41,7 +41,12 @@ def measure_block(stages: Stages) -> tuple[float, complex]:
         real, imag = load(blocks, 0, size + k) - splat(dc_real), load(blocks, 1, size + k) - splat(dc_imag)
         power = fma(real, real, imag * imag)
         store(powers, 0, k, power)
-        energy, peak, real_sum, imag_sum = energy + power, larger(power, peak), real_sum + real, imag_sum + imag
+        energy, peak, real_sum, imag_sum = (
+            energy + power,
+            larger(power, peak),
+            real_sum + real,
+            imag_sum + imag,
+        )
         k = next_vector(k)
     level, mean = total(energy) / f32(size), complex(total(real_sum), total(imag_sum)) / size
     if highest(peak) > f32(_LOWEST_THRESHOLD) * level:

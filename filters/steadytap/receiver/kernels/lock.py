@@ -39,7 +39,9 @@ def judge_run(stages: Stages, known: bool) -> int:
     """Weigh the run that has just ended. `known` says that it had training symbols for references."""
     watch, sums = stages.watch, stages.sums
     watch.error_runs = min(watch.error_runs + 1, _MER_RUNS)
-    watch.error_power += (sums.error_energy / sums.count - watch.error_power) * sums.count / TICK / watch.error_runs
+    watch.error_power += (
+        (sums.error_energy / sums.count - watch.error_power) * sums.count / TICK / watch.error_runs
+    )
     if known:
         return NO_REQUEST
     # Decision feedback can keep up a pattern of its own with no input.

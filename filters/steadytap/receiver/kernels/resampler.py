@@ -42,7 +42,11 @@ def move_back(rows: Floats, count: int, distance: int) -> None:
 def resample(stages: Stages) -> None:
     """Append the newest block of `mixed` to the history."""
     resampler, size, ratio = stages.resampler, stages.plan.block, stages.plan.ratio
-    time, real, imag = resampler.time, stages.history[0, resampler.filled :], stages.history[1, resampler.filled :]
+    time, real, imag = (
+        resampler.time,
+        stages.history[0, resampler.filled :],
+        stages.history[1, resampler.filled :],
+    )
     count = 0
     while time < size:
         real[count], imag[count] = _interpolate(stages.mixed, stages.lowpass, time)
@@ -83,7 +87,9 @@ def read_matched(
         piece = out[done : done + PIECE]
         count = int(len(piece) * step) + taps + 2
         # Only a damaged snapshot can point outside the history.
-        time = clamp(position + done * step - (taps // 2 - 1), 0.0, stages.history.shape[1] - count - LANES + 0.0)
+        time = clamp(
+            position + done * step - (taps // 2 - 1), 0.0, stages.history.shape[1] - count - LANES + 0.0
+        )
         first = int(floor(time))
         _derotate(stages, first, count, gain * backwards(phase + frequency * (first - position)), turn)
         time -= first

@@ -27,7 +27,12 @@ _LEAST_MATCH = 0.25
 
 @inline
 def _correlate_changes(stages: Stages, starts: int) -> None:
-    scouted, changes, template, per_symbol = stages.scouted, stages.changes, stages.template, stages.plan.inputs
+    scouted, changes, template, per_symbol = (
+        stages.scouted,
+        stages.changes,
+        stages.template,
+        stages.plan.inputs,
+    )
     later = scouted[per_symbol:]
     for i in range(len(later)):
         change = later[i] * scouted[i].conjugate()
@@ -39,7 +44,10 @@ def _correlate_changes(stages: Stages, starts: int) -> None:
         real = real_cross = imag = imag_cross = splat(f32(0))
         for k in range(len(template)):
             known_real, known_imag = splat(template[k].real), splat(template[k].imag)
-            seen_real, seen_imag = load(changes, 0, start + k * per_symbol), load(changes, 1, start + k * per_symbol)
+            seen_real, seen_imag = (
+                load(changes, 0, start + k * per_symbol),
+                load(changes, 1, start + k * per_symbol),
+            )
             real, real_cross = fma(seen_real, known_real, real), fma(seen_imag, known_imag, real_cross)
             imag, imag_cross = fma(seen_imag, known_real, imag), fma(seen_real, known_imag, imag_cross)
         store(stages.scores, 0, start, real + real_cross)

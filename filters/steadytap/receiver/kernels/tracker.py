@@ -43,7 +43,9 @@ def _read_inputs(stages: Stages, count: int) -> None:
     stop = start + count * per_symbol
     lead = ((stages.plan.cursor - 1) * per_symbol + 1) * sync.step
     phase = sync.phase + lead * sync.frequency
-    read_matched(stages, sync.position + lead, sync.step, sync.frequency, phase, sync.gain, core.inputs[start:stop])
+    read_matched(
+        stages, sync.position + lead, sync.step, sync.frequency, phase, sync.gain, core.inputs[start:stop]
+    )
     measure_inputs(stages.sums, core.inputs[start - per_symbol : stop], per_symbol > 1)
     parts = core.input_parts[0, 2 * start : 2 * stop]
     for i in range(len(parts)):
@@ -87,7 +89,9 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
             out[i, 5], out[i, 6] = decision.real, decision.imag
         # The loops hear nothing of a symbol that an impulse has thrown far off.
         heard = error if square < f32(1) else c64(0)
-        turn = steer_carrier(loops, sums, turn, fma(heard.real, reference.imag, -heard.imag * reference.real), trusted)
+        turn = steer_carrier(
+            loops, sums, turn, fma(heard.real, reference.imag, -heard.imag * reference.real), trusted
+        )
         late += _dot(heard, last_reference) - _dot(last_error, reference)
         too_weak += _dot(heard, reference - heard)
         error_energy += lesser(square, f32(1e6))
@@ -99,7 +103,12 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
     loops.turn_real, loops.turn_imag, loops.odd = turn.real, turn.imag, odd
     loops.last_error_real, loops.last_error_imag = last_error.real, last_error.imag
     loops.last_reference_real, loops.last_reference_imag = last_reference.real, last_reference.imag
-    sums.late_by_decisions, sums.too_weak, sums.error_energy, sums.score = late, too_weak, error_energy, scored
+    sums.late_by_decisions, sums.too_weak, sums.error_energy, sums.score = (
+        late,
+        too_weak,
+        error_energy,
+        scored,
+    )
     sums.predictability = sqrt(power_of(succession)) / (symbol_energy + f32(1e-30))
 
 

@@ -1,0 +1,1 @@
+"""Steadytap beside its peers. Run `python -m benchmarks` from the checkout."""

@@ -1,0 +1,141 @@
+"""The asyncio client. Its methods are those of the blocking one, to be awaited."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable
+from contextlib import suppress
+from typing import Any, Self
+
+import httpx
+from numpy.typing import ArrayLike
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed
+
+from steadytap.output import Output
+from steadytap.recordings import Gap
+from steadytap_client.conversation import CONNECT_OPTIONS, FAILURES, Chunk, Conversation, Frame
+from steadytap_client.errors import unreachable
+from steadytap_client.rest import RestCalls, read_answer, session_path
+from steadytap_service.wire import FlushMessage
+
+
+async def _each(chunks: Iterable[Chunk] | AsyncIterable[Chunk]) -> AsyncIterator[Chunk]:
+    if isinstance(chunks, AsyncIterable):
+        async for chunk in chunks:
+            yield chunk
+    else:
+        for chunk in chunks:
+            yield chunk
+
+
+class AsyncStream:
+    """A session's stream, opened by `async with`. See `Stream`."""
+
+    def __init__(self, conversation: Conversation, headers: dict[str, str]) -> None:
+        self.conversation, self._headers = conversation, headers
+        self._socket: ClientConnection | None = None
+
+    async def __aenter__(self) -> Self:
+        while self._socket is None:
+            await self._exchange(0)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        socket, self._socket = self._socket, None
+        if socket:
+            await socket.close()
+
+    async def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
+        await self.send((x, d))
+        return await self.collect(wait=True)
+
+    async def gap(self, samples: int) -> None:
+        await self.send(Gap(samples))
+
+    async def flush(self) -> Output:
+        await self._submit(FlushMessage().model_dump_json())
+        return await self.collect(wait=True)
+
+    async def pipeline(self, chunks: Iterable[Chunk] | AsyncIterable[Chunk]) -> AsyncIterator[Output]:
+        conversation = self.conversation
+        async for chunk in _each(chunks):
+            await self.send(chunk)
+            while conversation.outputs:
+                yield conversation.outputs.popleft()
+        while conversation.unanswered or conversation.outputs:
+            if conversation.outputs:
+                yield conversation.outputs.popleft()
+            else:
+                await self._exchange(conversation.silence_seconds)
+
+    async def send(self, chunk: Chunk) -> None:
+        for message in self.conversation.messages_of(chunk):
+            await self._submit(message)
+        while chunk is None and await self._exchange(0):
+            pass
+
+    async def collect(self, *, wait: bool = False) -> Output:
+        while wait and self.conversation.unanswered:
+            await self._exchange(self.conversation.silence_seconds)
+        if not wait:
+            await self.send(None)
+        return self.conversation.take_all()
+
+    async def _submit(self, message: Frame) -> None:
+        while self.conversation.is_full:
+            await self._exchange(self.conversation.silence_seconds)
+        self.conversation.submit(message)
+        while await self._exchange(0) and self.conversation.unanswered:
+            pass
+
+    async def _exchange(self, patience: float) -> bool:
+        conversation = self.conversation
+        try:
+            if self._socket is None:
+                self._socket = await connect(
+                    conversation.address(), additional_headers=self._headers, **CONNECT_OPTIONS
+                )
+                conversation.begin(await asyncio.wait_for(self._socket.recv(), conversation.silence_seconds))
+            with suppress(ConnectionClosed):
+                async with asyncio.timeout(conversation.silence_seconds):
+                    for frame in conversation.outgoing():
+                        await self._socket.send(frame)
+            try:
+                async with asyncio.timeout(patience):
+                    conversation.receive(await self._socket.recv())
+            except TimeoutError:
+                if patience:
+                    raise
+                return False
+        except FAILURES as failure:
+            await self.close()
+            await asyncio.sleep(conversation.pause_after(failure))
+            return False
+        return True
+
+
+class AsyncClient(RestCalls[Awaitable[Any]]):
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        super().__init__(url, token)
+        self._http = httpx.AsyncClient(**self._http_options)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    def stream(self, session_id: str, **options: Any) -> AsyncStream:
+        url = self.url.replace("http", "ws", 1) + session_path(session_id, "stream")
+        return AsyncStream(Conversation(url, **options), self.headers)
+
+    async def _request(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            return read_answer(await self._http.request(method, path, **options))
+        except httpx.TransportError as error:
+            raise unreachable(self.url, error) from None

@@ -1,0 +1,171 @@
+"""The blocking client."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+import orjson
+from numpy.typing import ArrayLike
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import ClientConnection, connect
+
+from steadytap.output import Output
+from steadytap.recordings import Gap
+from steadytap_client.conversation import CONNECT_OPTIONS, FAILURES, Chunk, Conversation, Frame
+from steadytap_client.errors import SteadytapError, unreachable
+from steadytap_client.rest import RestCalls, read_answer, session_path
+from steadytap_service.wire import FlushMessage
+
+
+class Stream:
+    """A session's stream. It pipelines messages, reconnects by itself, and gives each output exactly once."""
+
+    def __init__(self, conversation: Conversation, headers: dict[str, str]) -> None:
+        self.conversation, self._headers = conversation, headers
+        self._socket: ClientConnection | None = None
+        while self._socket is None:
+            self._exchange(wait=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        socket, self._socket = self._socket, None
+        if socket:
+            socket.close()
+
+    def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
+        """Like `Filter.process`, with the same bits. It also returns what `send` has left uncollected."""
+        self.send((x, d))
+        return self.collect(wait=True)
+
+    def gap(self, samples: int) -> None:
+        """Declare that samples were lost here."""
+        self.send(Gap(samples))
+
+    def flush(self) -> Output:
+        """The symbols that are still inside a receiver."""
+        self._submit(FlushMessage().model_dump_json())
+        return self.collect(wait=True)
+
+    def pipeline(self, chunks: Iterable[Chunk]) -> Iterator[Output]:
+        """Send chunks without waiting for each reply, and yield one output for each message, in order."""
+        conversation = self.conversation
+        for chunk in chunks:
+            self.send(chunk)
+            while conversation.outputs:
+                yield conversation.outputs.popleft()
+        while conversation.unanswered or conversation.outputs:
+            if conversation.outputs:
+                yield conversation.outputs.popleft()
+            else:
+                self._exchange(wait=True)
+
+    def send(self, chunk: Chunk) -> None:
+        """Send without waiting for the reply, unless too many are already in flight."""
+        for message in self.conversation.messages_of(chunk):
+            self._submit(message)
+        while chunk is None and self._exchange(wait=False):
+            pass
+
+    def collect(self, *, wait: bool = False) -> Output:
+        """The outputs that have arrived; with `wait`, all that are due."""
+        while wait and self.conversation.unanswered:
+            self._exchange(wait=True)
+        if not wait:
+            self.send(None)
+        return self.conversation.take_all()
+
+    def _submit(self, message: Frame) -> None:
+        while self.conversation.is_full:
+            self._exchange(wait=True)
+        self.conversation.submit(message)
+        while self._exchange(wait=False) and self.conversation.unanswered:
+            pass
+
+    def _exchange(self, *, wait: bool) -> bool:
+        """Send what is due and take one frame, or else try to connect. Returns whether a frame came."""
+        conversation = self.conversation
+        try:
+            if self._socket is None:
+                self._socket = connect(
+                    conversation.address(), additional_headers=self._headers, **CONNECT_OPTIONS
+                )
+                conversation.begin(self._socket.recv(conversation.silence_seconds))
+            # If the server has closed, its reason is still waiting to be read.
+            with suppress(ConnectionClosed):
+                for frame in conversation.outgoing():
+                    self._socket.send(frame)
+            try:
+                conversation.receive(self._socket.recv(conversation.silence_seconds if wait else 0))
+            except TimeoutError:
+                if wait:
+                    raise
+                return False
+        except FAILURES as failure:
+            self.close()
+            time.sleep(conversation.pause_after(failure))
+            return False
+        return True
+
+
+class Client(RestCalls[Any]):
+    """`with Client() as client, client.stream(client.create_session()["id"]) as stream: stream.process(x, d)`"""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        super().__init__(url, token)
+        self._http = httpx.Client(**self._http_options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def stream(self, session_id: str, **options: Any) -> Stream:
+        """Open a session's stream. The options are those of `Conversation`."""
+        url = self.url.replace("http", "ws", 1) + session_path(session_id, "stream")
+        return Stream(Conversation(url, **options), self.headers)
+
+    def identify_with_progress(
+        self,
+        x: ArrayLike | Path,
+        d: ArrayLike | Path | None,
+        progress: Callable[[str], None],
+        *,
+        format: str | None = None,
+        **settings: Any,
+    ) -> Any:
+        """`identify`, calling `progress` with the name of the stage as the job goes."""
+        options = self._identification(x, d, format, settings) | {
+            "headers": {"Accept": "application/x-ndjson"}
+        }
+        try:
+            with self._http.stream("POST", "/v1/identify", **options) as response:
+                if not response.is_success:
+                    response.read()
+                    read_answer(response)
+                for line in map(orjson.loads, response.iter_lines()):
+                    if "detail" in line:
+                        raise SteadytapError(line["detail"], line["status"])
+                    if "result" in line:
+                        return line["result"]
+                    progress(line["stage"])
+        except httpx.TransportError as error:
+            raise unreachable(self.url, error) from None
+        raise SteadytapError("the server ended the job without a result")
+
+    def _request(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            return read_answer(self._http.request(method, path, **options))
+        except httpx.TransportError as error:
+            raise unreachable(self.url, error) from None

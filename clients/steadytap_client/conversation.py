@@ -1,0 +1,200 @@
+"""A stream as the client keeps it, without any I/O: what to send next, and what each frame means.
+
+Every message stays in a log until the server says that it will never ask for it again. After a broken
+connection the server names the message that its state has reached; the client sends the log from there, and
+passes over the replies that its caller has already had.
+"""
+
+import secrets
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+import numpy as np
+import orjson
+from numpy.typing import ArrayLike
+from websockets.exceptions import InvalidStatus, InvalidURI, WebSocketException
+
+from steadytap.arrays import as_samples
+from steadytap.output import RECORD, Event, Output
+from steadytap.recordings import Gap
+from steadytap_client.errors import SteadytapError, refusal, unreachable
+from steadytap_service import wire
+
+Frame = bytes | str
+#: Samples for a stream: `x`, or `(x, d)`; or a `Gap`; or `None`, which only collects replies.
+Chunk = ArrayLike | tuple[ArrayLike, ArrayLike | None] | Gap | None
+
+FAILURES = (OSError, WebSocketException, SteadytapError)
+CONNECT_OPTIONS: dict[str, Any] = {
+    "compression": None,
+    "proxy": None,
+    "max_size": None,
+    # The window bounds what can arrive. A bound here as well would let both ends wait for each other.
+    "max_queue": None,
+    # A server that is busy with a message answers no ping. Silence is timed instead.
+    "ping_interval": None,
+    "open_timeout": 10,
+    "close_timeout": 1,
+}
+_WINDOW_MESSAGES, _WINDOW_SAMPLES = 64, 1 << 18
+# If checkpoints stop, the oldest messages are dropped beyond this. The stream goes on, but could not resume.
+_LOG_BYTES = 512 << 20
+
+
+class Conversation:
+    def __init__(
+        self,
+        url: str,
+        *,
+        format: wire.WireFormat = "cf32",
+        fields: Sequence[str] | None = None,
+        message_samples: int = 16384,
+        reconnect_seconds: float = 30.0,
+        silence_seconds: float = 15.0,
+    ) -> None:
+        """`reconnect_seconds` is how long an outage may last; `silence_seconds`, how long a reply may take."""
+        if message_samples < 1:
+            raise ValueError(f"message_samples must be at least 1, not {message_samples}")
+        self._url, self._format, self._message_samples = url, format, message_samples
+        self._query = {"format": format, "client": secrets.token_hex(12)} | (
+            {"fields": ",".join(fields)} if fields else {}
+        )
+        self._reconnect_seconds, self.silence_seconds = reconnect_seconds, silence_seconds
+        #: The server's latest `ready` message.
+        self.ready: dict[str, Any] = {}
+        self.record: np.dtype[np.void] = RECORD
+        self.reconnections = 0
+        #: Outputs that the caller has not taken yet.
+        self.outputs: deque[Output] = deque()
+        self._log: deque[tuple[Frame, ...]] = deque()
+        # Counts of the session's messages: before the log; answered to the caller; and on this connection.
+        self._logged_from = self._delivered = self._sent = self._answered = 0
+        self._log_bytes = self._lost = self._epoch = 0
+        self._window = _WINDOW_MESSAGES
+        self._events: list[Event] = []
+        self._checkpoint: int | None = None
+        self._failing_since: float | None = None
+
+    @property
+    def unanswered(self) -> int:
+        return self._logged_from + len(self._log) - self._delivered
+
+    @property
+    def is_full(self) -> bool:
+        return self.unanswered >= self._window
+
+    def address(self) -> str:
+        resume = {"resume": self._delivered, "epoch": self._epoch} if self.ready else {}
+        return f"{self._url}?{urlencode(self._query | resume)}"
+
+    def begin(self, frame: Frame) -> None:
+        """Take the first frame of a connection."""
+        ready = self._read_text(frame)
+        reached = ready["messages"]
+        if not self.ready:
+            self._logged_from = self._delivered = reached
+        elif self._logged_from <= reached <= self._delivered:
+            self.reconnections += 1
+        else:
+            raise SteadytapError(
+                "cannot resume exactly: the server's checkpoint is older than what was kept", 409
+            )
+        self.ready, self.record, self._epoch = ready, wire.record_of(ready["record"]), ready["epoch"]
+        self._sent = self._answered = reached
+        self._events, self._checkpoint = [], None
+        self._message_samples = min(self._message_samples, ready["max_samples"])
+
+    def pause_after(self, failure: BaseException) -> float:
+        """Seconds to wait before connecting again. Raises if that would not help, or has gone on too long."""
+        if isinstance(failure, InvalidStatus):
+            failure = refusal(failure.response.status_code, failure.response.body)
+        elif isinstance(failure, InvalidURI):
+            failure = SteadytapError(str(failure), 400)
+        error = failure if isinstance(failure, SteadytapError) else unreachable(self._url, failure)
+        self._failing_since = self._failing_since or time.monotonic()
+        failing_for = time.monotonic() - self._failing_since
+        if (
+            not error.is_passing
+            or failing_for >= self._reconnect_seconds
+            or (error.status is None and not self.ready)
+        ):
+            raise error from None
+        return min(failing_for / 2, 0.25)
+
+    def messages_of(self, chunk: Chunk) -> Iterator[Frame]:
+        if isinstance(chunk, Gap):
+            self._lost += wire.GapMessage(samples=int(chunk.samples)).samples
+        elif chunk is not None:
+            x, d = self._block_of(*chunk) if isinstance(chunk, tuple) else self._block_of(chunk, None)
+            size = self._message_samples
+            self._window = min(max(_WINDOW_SAMPLES // max(min(len(x), size), 1), 2), _WINDOW_MESSAGES)
+            for start in range(0, len(x), size):
+                yield wire.encode_block(
+                    wire.Block(x[start : start + size], None if d is None else d[start : start + size]),
+                    self._format,
+                )
+
+    def _block_of(self, x: ArrayLike, d: ArrayLike | None) -> wire.Block:
+        inputs = as_samples(x, "x")
+        if "d" not in self.ready["input"]:
+            if d is not None:
+                raise ValueError("a receiver takes x alone: it makes its own reference")
+            return wire.Block(inputs)
+        references = np.full(len(inputs), np.nan, np.complex64) if d is None else as_samples(d, "d")
+        if len(references) != len(inputs):
+            raise ValueError(f"x has {len(inputs)} samples and d has {len(references)}; they must be equal")
+        return wire.Block(inputs, references)
+
+    def submit(self, message: Frame) -> None:
+        gap = (wire.GapMessage(samples=self._lost).model_dump_json(),) if self._lost else ()
+        self._log.append((*gap, message))
+        self._log_bytes, self._lost = self._log_bytes + len(message), 0
+        while self._log_bytes > _LOG_BYTES and self._logged_from < min(self._delivered, self._sent):
+            self._forget(self._logged_from + 1)
+
+    def outgoing(self) -> Iterator[Frame]:
+        if self._checkpoint is not None and self._answered >= self._checkpoint:
+            self._checkpoint = None
+            yield wire.AckMessage(messages=self._answered).model_dump_json()
+        while self._sent < self._logged_from + len(self._log) and self._sent - self._answered < self._window:
+            self._sent += 1
+            yield from self._log[self._sent - 1 - self._logged_from]
+
+    def receive(self, frame: Frame) -> None:
+        if isinstance(frame, bytes):
+            self._answered += 1
+            if self._answered > self._delivered:
+                self._delivered, self._failing_since = self._answered, None
+                self.outputs.append(Output(np.frombuffer(frame, self.record), self._events))
+            self._events = []
+            return
+        message = self._read_text(frame)
+        if message["type"] == "checkpoint":
+            self._checkpoint, self._failing_since = message["messages"], None
+        elif message["type"] == "acknowledged":
+            self._forget(message["messages"])
+        elif message["type"] == "restart":
+            self._epoch = message["epoch"]
+        elif "input_index" in message:
+            self._events.append(wire.decode_event(message))
+
+    def take_all(self) -> Output:
+        outputs, self.outputs = self.outputs, deque()
+        if len(outputs) == 1:
+            return outputs[0]
+        return Output.concatenate(outputs) if outputs else Output(np.empty(0, self.record))
+
+    def _forget(self, before: int) -> None:
+        while self._logged_from < before:
+            self._log_bytes -= len(self._log.popleft()[-1])
+            self._logged_from += 1
+
+    @staticmethod
+    def _read_text(frame: Frame) -> dict[str, Any]:
+        message: dict[str, Any] = orjson.loads(frame)
+        if message["type"] == "error":
+            raise SteadytapError(message["message"], message["status"])
+        return message

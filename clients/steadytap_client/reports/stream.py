@@ -1,0 +1,29 @@
+"""The report of a stream: the views of the live page."""
+
+from collections.abc import Sequence
+
+from steadytap.config import Pairs
+from steadytap.constellations import to_complex
+from steadytap.output import Output
+from steadytap.views import signal_views
+from steadytap_client.reports.history import StreamHistory
+from steadytap_client.reports.sheet import Sheet
+
+
+def write_stream_report(
+    name: str,
+    source: str,
+    summary: Sequence[tuple[str, str]],
+    history: StreamHistory,
+    tail: Output,
+    response: Pairs,
+) -> None:
+    views = signal_views(history.config, history.inputs, tail, to_complex(response), points=3000)
+    sheet, is_receiver = Sheet(rows=2), history.config.receiver is not None
+    sheet.constellation("Before", views["before"], "unit power" if is_receiver else "units of x")
+    sheet.constellation("After", views["after"], "unit power" if is_receiver else "units of d")
+    sheet.errors(history.points, "symbols" if is_receiver else "samples")
+    sheet.taps(views["taps"], views["tap_unit"], history.config.delay)
+    sheet.spectra("Frequency response", "Gain (dB)", {"filter": views["response"]})
+    sheet.spectra("Input spectrum", "Power (dB)", {"x": views["spectrum"]})
+    sheet.save(name, f"Steadytap: {source}", summary)

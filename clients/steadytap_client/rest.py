@@ -1,0 +1,133 @@
+"""The REST calls, written once. Each returns the server's JSON: directly in `Client`, awaitable in `AsyncClient`."""
+
+import os
+from abc import ABC, abstractmethod
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+import orjson
+from numpy.typing import ArrayLike
+
+from steadytap.arrays import as_samples
+from steadytap.json_arrays import to_json
+from steadytap.recordings import format_of, split_variable
+from steadytap_client.errors import refusal
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+Answer = TypeVar("Answer")
+Upload = tuple[str, tuple[str, Any]]
+
+
+def read_answer(response: httpx.Response) -> Any:
+    if not response.is_success:
+        raise refusal(response.status_code, response.content)
+    return orjson.loads(response.content) if response.content else None
+
+
+def session_path(session_id: str, *parts: str) -> str:
+    return "/v1/sessions/" + "/".join(quote(part, safe="") for part in (session_id, *parts))
+
+
+def uploads_of(field: str, recording: ArrayLike | Path | None) -> list[Upload]:
+    """An array goes as a `.npy` file. A SigMF pair is two files."""
+    if recording is None:
+        return []
+    if not isinstance(recording, str | Path):
+        contents = BytesIO()
+        np.save(contents, as_samples(recording, field))
+        return [(field, (f"{field}.npy", contents.getvalue()))]
+    path = Path(split_variable(str(recording))[0])
+    if format_of(path.name) == "sigmf" and path.suffix != ".sigmf":
+        pair = (path.with_suffix(".sigmf-meta"), path.with_suffix(".sigmf-data"))
+        return [(field, (part.name, part.read_bytes())) for part in pair]
+    return [(field, (Path(recording).name, path.read_bytes()))]
+
+
+class RestCalls(ABC, Generic[Answer]):
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        """`url` and `token` default to `STEADYTAP_URL` and `STEADYTAP_TOKEN`."""
+        url = url or os.environ.get("STEADYTAP_URL") or DEFAULT_URL
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        token = token or os.environ.get("STEADYTAP_TOKEN")
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        # Loading the certificate store takes longer than most calls, and plain HTTP has no use for it.
+        self._http_options: dict[str, Any] = {
+            "base_url": self.url,
+            "headers": self.headers,
+            "timeout": 30,
+            "verify": self.url.startswith("https"),
+            "trust_env": self.url.startswith("https"),
+        }
+
+    @abstractmethod
+    def _request(self, method: str, path: str, **options: Any) -> Answer: ...
+
+    def _send(self, method: str, path: str, body: object) -> Answer:
+        return self._request(
+            method, path, content=to_json(body), headers={"Content-Type": "application/json"}
+        )
+
+    def create_session(self, **settings: Any) -> Answer:
+        """Takes a filter's settings, or `snapshot`, or an identified `model`; and perhaps `id` and `name`."""
+        return self._send("POST", "/v1/sessions", settings)
+
+    def sessions(self) -> Answer:
+        return self._request("GET", "/v1/sessions")
+
+    def session(self, session_id: str) -> Answer:
+        return self._request("GET", session_path(session_id))
+
+    def retune(self, session_id: str, **changes: Any) -> Answer:
+        """Change `step_size`, `kernel_width`, `forgetting_factor`, `frozen` or `name`."""
+        return self._send("PATCH", session_path(session_id), changes)
+
+    def reset(self, session_id: str) -> Answer:
+        return self._request("POST", session_path(session_id, "reset"))
+
+    def delete(self, session_id: str) -> Answer:
+        return self._request("DELETE", session_path(session_id))
+
+    def snapshot(self, session_id: str) -> Answer:
+        return self._request("GET", session_path(session_id, "snapshot"))
+
+    def restore(self, session_id: str, snapshot: dict[str, Any] | str) -> Answer:
+        """Restore a snapshot, or the one that was saved under this name."""
+        if isinstance(snapshot, str):
+            return self._request("POST", session_path(session_id, "snapshots", snapshot, "restore"))
+        return self._send("PUT", session_path(session_id, "snapshot"), snapshot)
+
+    def save_snapshot(self, session_id: str, name: str) -> Answer:
+        return self._send("POST", session_path(session_id, "snapshots"), {"name": name})
+
+    def snapshots(self, session_id: str) -> Answer:
+        return self._request("GET", session_path(session_id, "snapshots"))
+
+    def delete_snapshot(self, session_id: str, name: str) -> Answer:
+        return self._request("DELETE", session_path(session_id, "snapshots", name))
+
+    def identify(
+        self,
+        x: ArrayLike | Path,
+        d: ArrayLike | Path | None = None,
+        *,
+        format: str | None = None,
+        **settings: Any,
+    ) -> Answer:
+        """Fit a model to two arrays or files. `steadytap.Model.from_dict(result["model"])` predicts with it."""
+        return self._request("POST", "/v1/identify", **self._identification(x, d, format, settings))
+
+    @staticmethod
+    def _identification(
+        x: ArrayLike | Path, d: ArrayLike | Path | None, format: str | None, settings: dict[str, Any]
+    ) -> dict[str, Any]:
+        fields = {"settings": to_json(settings).decode()} | ({"format": format} if format else {})
+        return {
+            "data": fields,
+            "files": uploads_of("x", x) + uploads_of("d", d),
+            "timeout": httpx.Timeout(30, read=None),
+        }

@@ -1,0 +1,22 @@
+"""Loading the kernels, or compiling them, before anyone waits for them.
+
+Kernels choose among the parts at run time, so these few calls cover every configuration.
+"""
+
+import numpy as np
+
+import steadytap
+
+
+def warm_filters() -> None:
+    plain = steadytap.Filter(delay=1, taps=1, input_scale=1.0)
+    plain.seed([[1]])
+    plain.process(np.ones(2), np.ones(2))
+    steadytap.Filter.restore(plain.snapshot())
+    receiver = steadytap.Filter(algorithm="rgklms", taps=2, receiver={})
+    receiver.process(np.exp(0.5j * np.pi * np.random.default_rng(0).integers(4, size=512)))
+
+
+def warm_identification() -> None:
+    x = np.random.default_rng(0).normal(size=64)
+    steadytap.identify(x, x, taps=1, delay=0, method="online")

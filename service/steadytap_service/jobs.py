@@ -1,0 +1,85 @@
+"""Identifications, each in a process of its own.
+
+A thread would share the GIL with the live streams, and could not be stopped. A process runs at the lowest
+priority, takes its memory with it, and is killed when its caller goes away.
+"""
+
+import asyncio
+import multiprocessing
+import shutil
+import tempfile
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from steadytap_service import telemetry
+from steadytap_service.errors import Refusal
+from steadytap_service.settings import Settings
+from steadytap_service.worker import Job, run_job
+
+# Forking from a process that has the kernels loaded starts a job in milliseconds.
+_PROCESSES: Any = multiprocessing.get_context(
+    "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+)
+_PROCESSES.set_forkserver_preload(["steadytap_service.warm_worker"])
+
+
+def _receive(pipe: Connection) -> tuple[str, Any]:
+    try:
+        kind, content = pipe.recv()
+    except (EOFError, OSError):
+        return "refused", (413, "the job ended without a result, most likely for lack of memory")
+    return kind, content
+
+
+class Jobs:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._running = settings, 0
+        self._folder = settings.data_dir / "jobs"
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir(exist_ok=True)
+        telemetry.RUNNING_JOBS.set_function(lambda: self._running)
+
+    @contextmanager
+    def slot(self) -> Iterator[Path]:
+        """A place among the running jobs, and a folder for the job's files."""
+        if self._running >= self._settings.max_jobs:
+            raise Refusal(
+                429,
+                f"the server is running its limit of {self._settings.max_jobs} identifications; try again",
+            )
+        self._running += 1
+        try:
+            with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+                yield Path(folder)
+        except OSError as error:
+            raise Refusal(507, f"the upload could not be kept: {error.strerror}") from None
+        finally:
+            self._running -= 1
+
+    async def run(self, job: Job) -> AsyncGenerator[str | bytes]:
+        """Yields the name of each stage, and then the result as JSON. Closing it stops the job."""
+        ours, theirs = _PROCESSES.Pipe(duplex=False)
+        process = _PROCESSES.Process(target=run_job, args=(job, theirs), daemon=True)
+        starting = asyncio.ensure_future(asyncio.to_thread(process.start))
+        deadline, outcome = asyncio.get_running_loop().time() + self._settings.max_job_seconds, "stopped"
+        try:
+            await asyncio.shield(starting)
+            theirs.close()
+            while outcome == "stopped":
+                async with asyncio.timeout_at(deadline):
+                    kind, content = await asyncio.to_thread(_receive, ours)
+                outcome = "stopped" if kind == "stage" else kind
+                if kind == "refused":
+                    raise Refusal(*content)
+                yield content
+        except TimeoutError:
+            raise Refusal(
+                413, f"the job ran past the limit of {self._settings.max_job_seconds:g} seconds"
+            ) from None
+        finally:
+            starting.add_done_callback(lambda _: process.pid and process.kill())
+            telemetry.JOBS.labels(outcome).inc()
+            telemetry.log.info("identification ended", outcome=outcome)

@@ -1,0 +1,136 @@
+"""The bodies of REST requests and answers."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from steadytap import FilterConfig
+from steadytap.config import ForgettingFactor, Level, StepSize
+
+_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+_PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+
+Name = Annotated[str, Field(max_length=200, pattern=_PRINTABLE)]
+# It becomes part of a path, where a slash or a leading dot would mean something else.
+SNAPSHOT_NAME_PATTERN = r"^[^\x00-\x1f\x7f/\\.][^\x00-\x1f\x7f/\\]*$"
+
+
+def is_session_id(text: str) -> bool:
+    return bool(re.fullmatch(_ID_PATTERN, text))
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class NewSession(FilterConfig):
+    """A configuration; or a `snapshot` to continue from; or an identified `model` to start from."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"algorithm": "rgklms", "taps": 20, "order": 4},
+                {
+                    "name": "beacon",
+                    "receiver": {"constellation": "16qam", "sample_rate": 4e6, "symbol_rate": 1e6},
+                },
+            ]
+        }
+    )
+
+    id: Annotated[str, Field(pattern=_ID_PATTERN)] | None = None
+    """Chosen by the server unless given."""
+    name: Name = ""
+    """A label for people."""
+    snapshot: dict[str, Any] | None = None
+    """The answer of `GET /v1/sessions/{id}/snapshot`. It brings all its own settings."""
+    model: dict[str, Any] | None = None
+    """The `model` of an identification's result. Only the settings of its learning may come with it."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _one_origin(cls, given: Any, validate: Any) -> Any:
+        origins = {
+            "snapshot": set(),
+            "model": {"update", "width", "step_size", "kernel_width", "forgetting_factor", "frozen"},
+        }
+        for origin, allowed in origins.items():
+            if isinstance(given, dict) and given.get(origin) is not None:
+                extra = (
+                    {name for name, value in given.items() if value is not None}
+                    - allowed
+                    - {origin, "id", "name"}
+                )
+                if extra:
+                    raise ValueError(f"{min(extra)!s:.40} cannot be given together with a {origin}")
+        return validate(given)
+
+
+class Retuning(_Body):
+    """What may change between two messages of a stream. `null` makes a step or a width automatic again."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"frozen": True}, {"step_size": 0.05}]})
+
+    step_size: StepSize | None = None
+    kernel_width: Level | None = None
+    forgetting_factor: ForgettingFactor | None = None
+    frozen: bool = False
+    name: Name = ""
+
+
+class SessionSummary(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    id: str
+    name: str
+    created: float
+    """Seconds since 1970."""
+    algorithm: str = ""
+    receiver: bool = False
+    status: str = "damaged"
+    """`idle`, `adapting`, `frozen`, `searching`, `locked`, `damaged`, or `diverged: ` and why."""
+    samples: int = 0
+    """Samples taken in."""
+    outputs: int = 0
+    streaming: bool = False
+    """Whether a writer is connected."""
+    rate: float = 0.0
+    """Samples a second, lately."""
+    metrics: dict[str, bool | int | float | None] = {}
+
+
+class SessionDetail(SessionSummary):
+    epoch: int
+    """Rises with each reset and restore."""
+    config: FilterConfig
+    """Every setting. A step or a width that sets itself is `null` here; `metrics` has its present value."""
+    impulse_response: list[tuple[float, float]]
+
+
+class NewSnapshot(_Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"name": "after training"}]})
+
+    name: Annotated[str, Field(min_length=1, max_length=100, pattern=SNAPSHOT_NAME_PATTERN)]
+
+
+class SnapshotEntry(BaseModel):
+    name: str
+    created: float
+    samples: int
+
+
+class FieldError(BaseModel):
+    loc: list[str | int]
+    msg: str
+
+
+class Problem(BaseModel):
+    """Every refusal has this form."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    detail: str
+    """The cause, for a person."""
+    errors: list[FieldError] = []
+    """For a 422: each field that was refused."""

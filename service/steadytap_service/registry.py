@@ -1,0 +1,174 @@
+"""Which sessions are in memory here: loading on use, leaving when idle, and this replica's lease."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from steadytap import Filter
+from steadytap.json_arrays import to_json
+from steadytap_service import telemetry
+from steadytap_service.checkpoint import Checkpoint
+from steadytap_service.errors import Refusal, no_session
+from steadytap_service.models import is_session_id
+from steadytap_service.saver import Saver
+from steadytap_service.session import Session, describe
+from steadytap_service.settings import Settings
+from steadytap_service.store import Row, Store
+
+
+class Registry:
+    def __init__(self, settings: Settings, store: Store, address: str) -> None:
+        self.settings, self.store, self.saver, self._address = settings, store, Saver(store), address
+        self._loaded: dict[str, Session] = {}
+        # Sessions on their way into or out of memory.
+        self._moving: dict[str, asyncio.Future[None]] = {}
+        self._renewing = asyncio.Lock()
+        self._lease_ends = 0.0
+        telemetry.LOADED_SESSIONS.set_function(lambda: len(self._loaded))
+
+    async def create(self, adaptive: Filter, session_id: str | None = None, name: str = "") -> dict[str, Any]:
+        """Store a new session. It is loaded by whichever replica is first asked for it."""
+        key, created, summary = session_id or secrets.token_hex(8), time.time(), describe(adaptive)
+        # Fences start apart, so that an old owner cannot write to a new session of the same id.
+        row = Row(
+            key,
+            time.time_ns() // 1000,
+            name,
+            to_json(summary),
+            None,
+            Checkpoint.of(adaptive, 0, 0).data,
+            None,
+        )
+        await asyncio.to_thread(self.store.insert, row, created, self.settings.max_sessions)
+        telemetry.log.info("session created", session=key, algorithm=adaptive.config.algorithm)
+        return summary | {"id": key, "name": name, "created": created}
+
+    async def get(self, key: str, *, even_damaged: bool = False) -> Session:
+        """The session, owned by this replica. Raises `OwnedElsewhere` if a live one has it."""
+        if not is_session_id(key):
+            raise no_session(key)
+        if self.store.shared and time.monotonic() > self._lease_ends:
+            await self._renew()
+        while key in self._moving:
+            await asyncio.shield(self._moving[key])
+        session = self._loaded.get(key)
+        if session is None or session.ended:
+            session = await self._load(key)
+        if session.damage and not even_damaged:
+            raise Refusal(409, session.damage)
+        session.last_used = time.monotonic()
+        return session
+
+    async def delete(self, session: Session) -> None:
+        if not await asyncio.to_thread(self.store.delete, session.id, session.fence):
+            session.end(Refusal(503, "another replica has taken over the session; try again"))
+            session.check_open()
+        session.end(Refusal(404, f"session {session.id!r} was deleted"))
+        self._loaded.pop(session.id, None)
+        telemetry.log.info("session deleted", session=session.id)
+
+    async def summaries(self, limit: int, offset: int) -> list[dict[str, Any]]:
+        rows = await asyncio.to_thread(self.store.list_sessions, limit, offset)
+        listed = []
+        for count, row in enumerate(rows, 1):
+            session = self._loaded.get(row.id)
+            summary = (
+                session.summary() if session and not session.ended else self._stored_summary(row.summary)
+            )
+            listed.append(summary | {"id": row.id, "name": row.name, "created": row.created})
+            if count % 100 == 0:
+                await asyncio.sleep(0)
+        return listed
+
+    def _stored_summary(self, data: bytes) -> dict[str, Any]:
+        try:
+            summary: dict[str, Any] = orjson.loads(data)
+            fresh = (
+                self.store.shared
+                and time.time() - summary.pop("saved", 0) < 3 * self.settings.checkpoint_seconds
+            )
+            return summary if fresh else summary | {"streaming": False, "rate": 0.0}
+        except (ValueError, TypeError, AttributeError):
+            return {"status": "damaged"}
+
+    async def _load(self, key: str) -> Session:
+        self._moving[key] = asyncio.get_running_loop().create_future()
+        try:
+            row, created = await asyncio.to_thread(self.store.take, key)
+            session = Session(row, created, self.saver, self.settings.checkpoint_seconds)
+            await self._make_room(session)
+            self._loaded[key] = session
+            return session
+        finally:
+            self._moving.pop(key).set_result(None)
+
+    async def _make_room(self, newcomer: Session) -> None:
+        excess = (
+            sum(session.footprint for session in self._loaded.values())
+            + newcomer.footprint
+            - self.settings.max_memory_bytes
+        )
+        if excess <= 0:
+            return
+        for session in sorted(self._loaded.values(), key=lambda session: session.last_used):
+            if await self._unload(session):
+                excess -= session.footprint
+            if excess <= 0:
+                return
+        await asyncio.to_thread(self.store.release, newcomer.id, newcomer.fence)
+        raise Refusal(
+            429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory"
+        )
+
+    async def _unload(self, session: Session) -> bool:
+        key = session.id
+        if session.in_use or key in self._moving or self._loaded.get(key) is not session:
+            return False
+        del self._loaded[key]
+        session.end(Refusal(503, "the session has just left memory; try again"))
+        self._moving[key] = asyncio.get_running_loop().create_future()
+        try:
+            # If this fails, the next load here, or the end of the lease, frees it.
+            with suppress(Refusal):
+                await asyncio.to_thread(self.store.release, key, session.fence)
+        finally:
+            self._moving.pop(key).set_result(None)
+        return True
+
+    async def _renew(self) -> None:
+        """Extend the lease, and drop what other replicas took while it had lapsed."""
+        async with self._renewing:
+            started, sessions = time.monotonic(), list(self._loaded.values())
+            if started < self._lease_ends - 0.9 * self.settings.lease_seconds:
+                return
+            fences = await asyncio.to_thread(self.store.renew, self._address, self.settings.lease_seconds)
+            for session in sessions:
+                if fences.get(session.id) != session.fence and not session.ended:
+                    telemetry.log.warning("session taken over", session=session.id)
+                    session.end(Refusal(503, "another replica has taken over the session; try again"))
+            self._lease_ends = started + self.settings.lease_seconds
+
+    async def keep_lease(self) -> None:
+        while self.store.shared:
+            try:
+                await self._renew()
+            except Refusal as failure:
+                telemetry.log.warning("lease not renewed", cause=failure.message)
+            await asyncio.sleep(self.settings.lease_seconds / 5)
+
+    async def unload_idle(self) -> None:
+        while True:
+            await asyncio.sleep(min(self.settings.idle_seconds / 2, 5))
+            oldest = time.monotonic() - self.settings.idle_seconds
+            for session in list(self._loaded.values()):
+                if session.ended or session.last_used < oldest:
+                    await self._unload(session)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.save() for session in self._loaded.values()))
+        with suppress(Refusal):
+            await asyncio.to_thread(self.store.close)

@@ -1,0 +1,1 @@
+"""Route handlers. They only move messages."""

@@ -1,0 +1,87 @@
+"""Sessions over REST."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+
+from steadytap import Filter, FilterConfig, Model
+from steadytap_service.context import Sessions
+from steadytap_service.forwarding import OwnerRoute
+from steadytap_service.models import NewSession, Retuning, SessionDetail, SessionSummary
+from steadytap_service.problems import as_bad_input
+from steadytap_service.session import Session
+
+router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=OwnerRoute)
+
+
+def _detail(summary: dict[str, Any], adaptive: Filter, epoch: int) -> SessionDetail:
+    response = [(tap.real, tap.imag) for tap in adaptive.impulse_response.tolist()]
+    return SessionDetail(**summary, epoch=epoch, config=adaptive.config, impulse_response=response)
+
+
+async def detail_of(session: Session) -> SessionDetail:
+    async with session.lock:
+        labels = {"id": session.id, "name": session.name, "created": session.created}
+        return _detail(session.summary() | labels, session.filter, session.epoch)
+
+
+def _new_filter(body: NewSession) -> Filter:
+    if body.snapshot is not None:
+        return Filter.restore(body.snapshot)
+    if body.model is not None:
+        learning = ("width", "update", "step_size", "kernel_width", "forgetting_factor", "frozen")
+        return Model.from_dict(body.model).filter(**{name: getattr(body, name) for name in learning})
+    return Filter(**{name: getattr(body, name) for name in FilterConfig.model_fields})
+
+
+@router.post("", status_code=201)
+async def create_session(registry: Sessions, body: NewSession | None = None) -> SessionDetail:
+    """Create a session. With no settings it is MCCC-CVKW with 16 taps, which tunes itself."""
+    body = body or NewSession()
+    with as_bad_input():
+        adaptive = _new_filter(body)
+    return _detail(await registry.create(adaptive, body.id, body.name), adaptive, 0)
+
+
+@router.get("")
+async def list_sessions(
+    registry: Sessions,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
+    offset: Annotated[int, Query(ge=0, le=1 << 30)] = 0,
+) -> list[SessionSummary]:
+    """The sessions, newest first."""
+    return [SessionSummary.model_validate(summary) for summary in await registry.summaries(limit, offset)]
+
+
+@router.get("/{session_id}")
+async def read_session(registry: Sessions, session_id: str) -> SessionDetail:
+    return await detail_of(await registry.get(session_id))
+
+
+@router.patch("/{session_id}")
+async def retune_session(registry: Sessions, session_id: str, body: Retuning) -> SessionDetail:
+    """Retune, freeze or rename. It takes effect between two messages of the stream."""
+    session, changes = await registry.get(session_id), body.model_dump(exclude_unset=True)
+    name = changes.pop("name", None)
+
+    def retune(adaptive: Filter) -> Filter:
+        with as_bad_input():
+            adaptive.retune(**changes)
+        return adaptive
+
+    await session.change(retune, restarts=False, name=name)
+    return await detail_of(session)
+
+
+@router.post("/{session_id}/reset")
+async def reset_session(registry: Sessions, session_id: str) -> SessionDetail:
+    """Forget all that was learnt, and keep the settings."""
+    session = await registry.get(session_id)
+    await session.change(lambda adaptive: Filter(adaptive.config), restarts=True)
+    return await detail_of(session)
+
+
+@router.delete("/{session_id}", status_code=204)
+async def delete_session(registry: Sessions, session_id: str) -> None:
+    """Delete the session and its named snapshots, and close its stream."""
+    await registry.delete(await registry.get(session_id, even_damaged=True))

@@ -1,0 +1,168 @@
+"""The sample stream.
+
+A message is read only once the reply to the one before has been handed to the socket. So a slow reader meets
+TCP's back-pressure, and nothing queues up here.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, WebSocket
+from pydantic import BaseModel, ConfigDict, Field
+
+from steadytap.config import MAX_GAP, explain
+from steadytap.formats import ENCODINGS
+from steadytap_service import telemetry, wire
+from steadytap_service.context import Sessions
+from steadytap_service.errors import Refusal
+from steadytap_service.forwarding import find_or_relay
+from steadytap_service.session import Session, in_background
+from steadytap_service.sockets import GONE, accept, refuse
+
+router = APIRouter()
+
+# No message may keep its session busy for longer, or a shutdown would have to wait for it.
+_LONGEST_MESSAGE_SECONDS = 2.0
+# A stream that always has a message waiting lets the others run this often.
+_TURN_SECONDS = 0.001
+
+
+class StreamOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: wire.WireFormat = "cf32"
+    fields: str | None = None
+    client: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None = None
+    resume: Annotated[int, Field(ge=0)] | None = None
+    epoch: Annotated[int, Field(ge=0)] = 0
+
+
+class _Stream:
+    def __init__(self, socket: WebSocket, session: Session, options: StreamOptions, max_bytes: int) -> None:
+        self._socket, self._session, self._format, self._max_bytes = (
+            socket,
+            session,
+            options.format,
+            max_bytes,
+        )
+        self.client = options.client
+        self._fields = wire.choose_fields(session.filter.record, options.fields)
+        self._with_reference = session.filter.config.receiver is None
+        self._in_json = False
+        # A gap has no reply, so it waits here for the next message: the two are then replayed as one.
+        self.lost = 0
+        self._notices: dict[str, dict[str, Any]] = {}
+
+    @property
+    def _max_samples(self) -> int:
+        record = ENCODINGS[self._format].sample_bytes * (1 + self._with_reference)
+        return min(
+            self._max_bytes // record, int(_LONGEST_MESSAGE_SECONDS / self._session.seconds_per_sample)
+        )
+
+    def notify(self, **message: Any) -> None:
+        """Send without waiting. For a reader that has stalled, only the newest notice of each type is kept."""
+        idle = not self._notices
+        self._notices[message["type"]] = message
+        if idle:
+            in_background(self._send_notices())
+
+    async def _send_notices(self) -> None:
+        with suppress(*GONE):
+            while self._notices:
+                kind, message = next(iter(self._notices.items()))
+                await self._socket.send_text(wire.encode_text(**message))
+                if self._notices[kind] is message:
+                    del self._notices[kind]
+
+    def dismiss(self, reason: Refusal) -> None:
+        in_background(refuse(self._socket, reason, samples=self._session.filter.samples))
+
+    async def run(self) -> None:
+        session, adaptive = self._session, self._session.filter
+        ready = wire.encode_text(
+            type="ready",
+            samples=adaptive.samples,
+            outputs=adaptive.outputs,
+            epoch=session.epoch,
+            messages=session.messages,
+            format=self._format,
+            input=["x", "d"] if self._with_reference else ["x"],
+            record=wire.describe_record(adaptive.record, self._fields),
+            max_samples=self._max_samples,
+        )
+        await self._socket.send_text(ready)
+        turn_ends = 0.0
+        while (message := await self._socket.receive())["type"] == "websocket.receive":
+            await self._answer(self._decode(message.get("bytes"), message.get("text", "")))
+            if time.monotonic() > turn_ends:
+                await asyncio.sleep(0)
+                turn_ends = time.monotonic() + _TURN_SECONDS
+
+    def _decode(
+        self, data: bytes | None, text: str
+    ) -> wire.Block | wire.GapMessage | wire.FlushMessage | wire.AckMessage:
+        size, limit = (len(text), self._max_bytes // 4) if data is None else (len(data), self._max_bytes)
+        if size > limit:
+            raise Refusal(413, f"the message has {size} bytes, and the limit is {limit}")
+        if data is None:
+            decoded = wire.decode_text(text, self._with_reference)
+        else:
+            decoded = wire.decode_block(data, self._format, self._with_reference)
+        if isinstance(decoded, wire.Block):
+            self._in_json = data is None
+            if len(decoded.x) > self._max_samples:
+                raise Refusal(
+                    413,
+                    f"the message has {len(decoded.x)} samples, and the limit for this filter is {self._max_samples}",
+                )
+        return decoded
+
+    async def _answer(
+        self, message: wire.Block | wire.GapMessage | wire.FlushMessage | wire.AckMessage
+    ) -> None:
+        if isinstance(message, wire.GapMessage):
+            self.lost = min(self.lost + message.samples, MAX_GAP)
+        elif isinstance(message, wire.AckMessage):
+            if (settled := self._session.acknowledge(message.messages)) is not None:
+                self.notify(type="acknowledged", messages=settled)
+        else:
+            output = await self._session.process(
+                self, message if isinstance(message, wire.Block) else None, self.lost
+            )
+            self.lost = 0
+            for event in output.events:
+                telemetry.EVENTS.labels(event.type).inc()
+                await self._socket.send_text(wire.encode_event(event))
+            if self._in_json:
+                await self._socket.send_text(wire.encode_json_reply(output, self._fields))
+            else:
+                await self._socket.send_bytes(wire.encode_reply(output, self._fields))
+
+
+@router.websocket("/v1/sessions/{session_id}/stream")
+async def stream(socket: WebSocket, registry: Sessions, session_id: str) -> None:
+    if (session := await find_or_relay(socket, registry, session_id)) is None:
+        return
+    await accept(socket)
+    writer = None
+    try:
+        options = StreamOptions.model_validate(dict(socket.query_params))
+        writer = _Stream(socket, session, options, registry.settings.max_message_bytes)
+        await session.attach(writer, None if options.resume is None else (options.epoch, options.resume))
+        telemetry.log.info("stream opened", session=session.id, resumed=options.resume is not None)
+        await writer.run()
+    except (Refusal, ValueError) as error:
+        refusal = error if isinstance(error, Refusal) else Refusal(422, explain(error))
+        telemetry.log.info("stream refused", session=session.id, cause=refusal.message)
+        # The session is free before the client hears of it, so that it can connect again at once.
+        if writer:
+            await asyncio.shield(session.detach(writer))
+        await refuse(socket, refusal, samples=session.filter.samples)
+    except GONE:
+        pass
+    finally:
+        if writer:
+            await asyncio.shield(session.detach(writer, 0 if writer.client else writer.lost))

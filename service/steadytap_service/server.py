@@ -1,0 +1,123 @@
+"""Starting the server: its folder, its token, its socket, warm kernels, and uvicorn."""
+
+import gc
+import socket
+import sys
+from contextlib import ExitStack, suppress
+
+import uvicorn
+from filelock import FileLock, Timeout
+from pydantic import SecretStr
+
+from steadytap.warmup import warm_filters
+from steadytap_service import telemetry
+from steadytap_service.app import create_app
+from steadytap_service.context import Context
+from steadytap_service.errors import Refusal
+from steadytap_service.guard import stored_token
+from steadytap_service.jobs import Jobs
+from steadytap_service.registry import Registry
+from steadytap_service.settings import Settings, is_loopback
+from steadytap_service.store import Store
+
+# A client that does not read would otherwise keep the process, and its last checkpoints, waiting for ever.
+_SHUTDOWN_SECONDS = 3
+# While a slow reader holds a stream back, its pongs go unread too.
+_PING_TIMEOUT_SECONDS = 120
+
+
+class StartupError(Exception):
+    """A reason why the server cannot start."""
+
+
+def _bind(settings: Settings) -> socket.socket:
+    """Claim the port before the kernels compile, so that a clash shows at once. Uvicorn starts the listening."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            settings.host, settings.port, type=socket.SOCK_STREAM
+        )[0]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
+        listener.bind(address)
+    except OSError as error:
+        raise StartupError(
+            f"cannot listen on {settings.host} port {settings.port}: {error.strerror}"
+        ) from None
+    return listener
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _own_url(settings: Settings, port: int) -> str:
+    everywhere = settings.host in ("0.0.0.0", "::")
+    return settings.advertise_url or _url(
+        socket.gethostbyname(socket.gethostname()) if everywhere else settings.host, port
+    )
+
+
+def _allow_many_files() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _prepare(settings: Settings, port: int, cleanup: ExitStack) -> Context:
+    folder = settings.data_dir
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        cleanup.enter_context(FileLock(folder / "lock", blocking=False))
+        if settings.token is None and not is_loopback(settings.host):
+            token = stored_token(folder)
+            settings = settings.model_copy(update={"token": SecretStr(token)})
+            print(
+                f"No STEADYTAP_TOKEN is set. Clients must send the one in {folder / 'token'}: {token}",
+                flush=True,
+            )
+        store = Store(settings.database_url and settings.database_url.get_secret_value(), folder)
+        jobs = Jobs(settings)
+    except Timeout:
+        raise StartupError(
+            f"another server is using the data folder {folder}; give this one its own --data-dir"
+        ) from None
+    except OSError as error:
+        raise StartupError(f"cannot use the data folder {folder}: {error.strerror}") from None
+    except Refusal as refusal:
+        raise StartupError(refusal.message) from None
+    return Context(
+        settings, Registry(settings, store, _own_url(settings, port) if store.shared else ""), jobs
+    )
+
+
+def serve(settings: Settings) -> None:
+    """Run until a signal ends it."""
+    telemetry.configure_logging(settings.log_level)
+    _allow_many_files()
+    with ExitStack() as cleanup:
+        listener = cleanup.enter_context(_bind(settings))
+        port = listener.getsockname()[1]
+        context = _prepare(settings, port, cleanup)
+        telemetry.log.info("loading kernels; the first start compiles them")
+        warm_filters()
+        config = uvicorn.Config(
+            create_app(context),
+            http="httptools",
+            ws="websockets-sansio",
+            ws_per_message_deflate=False,
+            # A message a little too large gets our own error. Only a huge one is cut off by uvicorn.
+            ws_max_size=2 * settings.max_message_bytes,
+            ws_ping_timeout=_PING_TIMEOUT_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            log_config=None,
+            access_log=False,
+        )
+        # Numba and the web stack leave a million objects that each full collection would stall streams to visit.
+        gc.freeze()
+        gc.enable()
+        listener.listen(config.backlog)
+        print(f"Steadytap is serving {_url(settings.host, port)}", flush=True)
+        uvicorn.Server(config).run([listener])

@@ -1,0 +1,42 @@
+"""Logs, as JSON lines, and Prometheus metrics."""
+
+import logging
+import sys
+
+import structlog
+from prometheus_client import Counter, Gauge, Histogram
+
+log: structlog.stdlib.BoundLogger = structlog.stdlib.get_logger("steadytap")
+
+SAMPLES = Counter("steadytap_samples", "Samples taken in")
+LOST_SAMPLES = Counter("steadytap_lost_samples", "Samples that clients declared lost")
+MESSAGE_SECONDS = Histogram(
+    "steadytap_message_seconds", "Time to filter one message", buckets=(1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.1, 1)
+)
+EVENTS = Counter("steadytap_events", "Events of the filters", ["type"])
+REFUSALS = Counter("steadytap_refusals", "Refused requests and messages", ["status"])
+CHECKPOINTS = Counter("steadytap_checkpoints", "Checkpoints of sessions", ["result"])
+JOBS = Counter("steadytap_jobs", "Identifications", ["result"])
+RUNNING_JOBS = Gauge("steadytap_running_jobs", "Identifications under way")
+LOADED_SESSIONS = Gauge("steadytap_loaded_sessions", "Sessions in memory")
+CONNECTIONS = Gauge("steadytap_connections", "Open WebSockets")
+
+
+def configure_logging(level: str) -> None:
+    """Send our records and uvicorn's through one JSON formatter."""
+    stamps: list[structlog.typing.Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+        structlog.processors.format_exc_info,
+    ]
+    structlog.configure(
+        processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    formatter = structlog.stdlib.ProcessorFormatter(
+        structlog.processors.JSONRenderer(), foreign_pre_chain=stamps
+    )
+    handler.setFormatter(formatter)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("steadytap").setLevel(level.upper())

@@ -1,0 +1,5 @@
+"""Imported once by the process that jobs are forked from, so that each starts with its kernels loaded."""
+
+from steadytap.warmup import warm_identification
+
+warm_identification()
