@@ -12,10 +12,22 @@ from websockets.exceptions import ConnectionClosed
 
 from steadytap.output import Output
 from steadytap.recordings import Gap
-from steadytap_client.conversation import CONNECT_OPTIONS, FAILURES, Chunk, Conversation, Frame
+from steadytap_client.conversation import FAILURES, Chunk, Conversation, Frame
 from steadytap_client.errors import unreachable
 from steadytap_client.rest import RestCalls, read_answer, session_path
 from steadytap_service.wire import FlushMessage
+
+_CONNECT_OPTIONS: dict[str, Any] = {
+    "compression": None,
+    "proxy": None,
+    "max_size": None,
+    # The window bounds what can arrive. A bound here as well would let both ends wait for each other.
+    "max_queue": None,
+    # A server that is busy with a message answers no ping. Silence is timed instead.
+    "ping_interval": None,
+    "open_timeout": 10,
+    "close_timeout": 1,
+}
 
 
 async def _each(chunks: Iterable[Chunk] | AsyncIterable[Chunk]) -> AsyncIterator[Chunk]:
@@ -87,21 +99,25 @@ class AsyncStream:
         while self.conversation.is_full:
             await self._exchange(self.conversation.silence_seconds)
         self.conversation.submit(message)
-        while await self._exchange(0) and self.conversation.unanswered:
+        await self._exchange(None)
+        # The reply to this message cannot have come yet, but earlier ones may have.
+        while self.conversation.unanswered > 1 and await self._exchange(0):
             pass
 
-    async def _exchange(self, patience: float) -> bool:
+    async def _exchange(self, patience: float | None) -> bool:
         conversation = self.conversation
         try:
             if self._socket is None:
                 self._socket = await connect(
-                    conversation.address(), additional_headers=self._headers, **CONNECT_OPTIONS
+                    conversation.address(), additional_headers=self._headers, **_CONNECT_OPTIONS
                 )
                 conversation.begin(await asyncio.wait_for(self._socket.recv(), conversation.silence_seconds))
             with suppress(ConnectionClosed):
                 async with asyncio.timeout(conversation.silence_seconds):
                     for frame in conversation.outgoing():
                         await self._socket.send(frame)
+            if patience is None:
+                return False
             try:
                 async with asyncio.timeout(patience):
                     conversation.receive(await self._socket.recv())
@@ -110,7 +126,9 @@ class AsyncStream:
                     raise
                 return False
         except FAILURES as failure:
-            await self.close()
+            if self._socket:
+                self._socket.transport.abort()
+            self._socket = None
             await asyncio.sleep(conversation.pause_after(failure))
             return False
         return True

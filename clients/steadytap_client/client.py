@@ -2,19 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import httpx
 import orjson
 from numpy.typing import ArrayLike
-from websockets.exceptions import ConnectionClosed
-from websockets.sync.client import ClientConnection, connect
 
 from steadytap.output import Output
 from steadytap.recordings import Gap
-from steadytap_client.conversation import CONNECT_OPTIONS, FAILURES, Chunk, Conversation, Frame
+from steadytap_client.connection import Connection
+from steadytap_client.conversation import FAILURES, Chunk, Conversation, Frame
 from steadytap_client.errors import SteadytapError, unreachable
 from steadytap_client.rest import RestCalls, read_answer, session_path
 from steadytap_service.wire import FlushMessage
@@ -25,9 +23,9 @@ class Stream:
 
     def __init__(self, conversation: Conversation, headers: dict[str, str]) -> None:
         self.conversation, self._headers = conversation, headers
-        self._socket: ClientConnection | None = None
+        self._socket: Connection | None = None
         while self._socket is None:
-            self._exchange(wait=False)
+            self._exchange(0)
 
     def __enter__(self) -> Self:
         return self
@@ -65,54 +63,57 @@ class Stream:
             if conversation.outputs:
                 yield conversation.outputs.popleft()
             else:
-                self._exchange(wait=True)
+                self._exchange(self.conversation.silence_seconds)
 
     def send(self, chunk: Chunk) -> None:
         """Send without waiting for the reply, unless too many are already in flight."""
         for message in self.conversation.messages_of(chunk):
             self._submit(message)
-        while chunk is None and self._exchange(wait=False):
+        while chunk is None and self._exchange(0):
             pass
 
     def collect(self, *, wait: bool = False) -> Output:
         """The outputs that have arrived; with `wait`, all that are due."""
         while wait and self.conversation.unanswered:
-            self._exchange(wait=True)
+            self._exchange(self.conversation.silence_seconds)
         if not wait:
             self.send(None)
         return self.conversation.take_all()
 
     def _submit(self, message: Frame) -> None:
         while self.conversation.is_full:
-            self._exchange(wait=True)
+            self._exchange(self.conversation.silence_seconds)
         self.conversation.submit(message)
-        while self._exchange(wait=False) and self.conversation.unanswered:
+        self._exchange(None)
+        # The reply to this message cannot have come yet, but earlier ones may have.
+        while self.conversation.unanswered > 1 and self._exchange(0):
             pass
 
-    def _exchange(self, *, wait: bool) -> bool:
-        """Send what is due and take one frame, or else try to connect. Returns whether a frame came."""
+    def _exchange(self, patience: float | None) -> bool:
+        """Connect if need be, send what is due, and wait this long for a frame. Returns whether one came."""
         conversation = self.conversation
         try:
             if self._socket is None:
-                self._socket = connect(
-                    conversation.address(), additional_headers=self._headers, **CONNECT_OPTIONS
-                )
-                conversation.begin(self._socket.recv(conversation.silence_seconds))
-            # If the server has closed, its reason is still waiting to be read.
-            with suppress(ConnectionClosed):
-                for frame in conversation.outgoing():
-                    self._socket.send(frame)
-            try:
-                conversation.receive(self._socket.recv(conversation.silence_seconds if wait else 0))
-            except TimeoutError:
-                if wait:
-                    raise
+                self._socket = Connection(conversation.address(), self._headers, conversation.silence_seconds)
+                conversation.begin(_answer(self._socket, conversation.silence_seconds))
+            for message in conversation.outgoing():
+                self._socket.send(message)
+            if patience is None or (frame := _answer(self._socket, patience) if patience else self._socket.receive(0)) is None:
                 return False
+            conversation.receive(frame)
         except FAILURES as failure:
-            self.close()
+            if self._socket:
+                self._socket.abort()
+            self._socket = None
             time.sleep(conversation.pause_after(failure))
             return False
         return True
+
+
+def _answer(socket: Connection, seconds: float) -> Frame:
+    if (frame := socket.receive(seconds)) is None:
+        raise TimeoutError(f"silent for {seconds:g} s")
+    return frame
 
 
 class Client(RestCalls[Any]):

@@ -28,17 +28,6 @@ Frame = bytes | str
 Chunk = ArrayLike | tuple[ArrayLike, ArrayLike | None] | Gap | None
 
 FAILURES = (OSError, WebSocketException, SteadytapError)
-CONNECT_OPTIONS: dict[str, Any] = {
-    "compression": None,
-    "proxy": None,
-    "max_size": None,
-    # The window bounds what can arrive. A bound here as well would let both ends wait for each other.
-    "max_queue": None,
-    # A server that is busy with a message answers no ping. Silence is timed instead.
-    "ping_interval": None,
-    "open_timeout": 10,
-    "close_timeout": 1,
-}
 _WINDOW_MESSAGES, _WINDOW_SAMPLES = 64, 1 << 18
 # If checkpoints stop, the oldest messages are dropped beyond this. The stream goes on, but could not resume.
 _LOG_BYTES = 512 << 20

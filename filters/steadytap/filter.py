@@ -74,7 +74,7 @@ class Filter:
         """Take the next samples. A NaN in `d`, or no `d` at all, means: predict, and do not adapt."""
         inputs = as_samples(x, "x")
         references = None if d is None else as_samples(d, "d")
-        if references is not None and self.config.receiver:
+        if references is not None and self._engine.core.config.receiver:
             raise ValueError("a receiver takes x alone: it makes its own reference")
         if references is not None and len(references) != len(inputs):
             raise ValueError(f"x has {len(inputs)} samples and d has {len(references)}; they must be equal")

@@ -18,13 +18,15 @@ class Encoding(NamedTuple):
 
     @property
     def sample_bytes(self) -> int:
-        return 2 * np.dtype(self.stored).itemsize
+        return 2 * int(self.stored[-1])
 
     def decode(self, data: bytes | memoryview) -> Samples:
+        if self.stored == "<f4":
+            return np.frombuffer(data, "<c8")
         stored = np.frombuffer(data, self.stored)
         if stored.dtype.kind == "f":
             with np.errstate(over="ignore", invalid="ignore"):
-                return stored.astype(np.float32, copy=False).view(np.complex64)
+                return stored.astype(np.float32).view(np.complex64)
         parts = stored.astype(np.float32)
         if self.zero:
             parts -= self.zero
@@ -33,6 +35,8 @@ class Encoding(NamedTuple):
 
     def encode(self, samples: Samples) -> bytes:
         """Integers are rounded, and saturate as a converter would."""
+        if self.stored == "<f4":
+            return samples.tobytes()
         parts, stored = np.ascontiguousarray(samples).view(np.float32), np.dtype(self.stored)
         if stored.kind != "f":
             if np.isnan(parts).any():

@@ -41,7 +41,10 @@ class Output:
     def concatenate(cls, pieces: Iterable["Output"]) -> "Output":
         """Join successive outputs into one."""
         outputs = list(pieces)
-        records = np.concatenate([piece.records for piece in outputs]) if outputs else np.empty(0, RECORD)
+        record = outputs[0].records.dtype if outputs else RECORD
+        # As bytes, records copy many times faster than field by field.
+        parts = [np.frombuffer(np.ascontiguousarray(piece.records), np.uint8) for piece in outputs]
+        records = np.frombuffer(np.concatenate(parts), record) if outputs else np.empty(0, record)
         return cls(records, [event for piece in outputs for event in piece.events])
 
     def __len__(self) -> int:

@@ -22,8 +22,9 @@ from steadytap_service.store import Store
 
 # A client that does not read would otherwise keep the process, and its last checkpoints, waiting for ever.
 _SHUTDOWN_SECONDS = 3
-# While a slow reader holds a stream back, its pongs go unread too.
-_PING_TIMEOUT_SECONDS = 120
+# TCP finds a peer that has vanished. Pings could not: while a slow reader holds a stream back, its pongs go
+# unread, and an idle blocking client answers none.
+_KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 
 
 class StartupError(Exception):
@@ -38,6 +39,10 @@ def _bind(settings: Settings) -> socket.socket:
         )[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         listener.bind(address)
     except OSError as error:
         raise StartupError(
@@ -110,7 +115,7 @@ def serve(settings: Settings) -> None:
             ws_per_message_deflate=False,
             # A message a little too large gets our own error. Only a huge one is cut off by uvicorn.
             ws_max_size=2 * settings.max_message_bytes,
-            ws_ping_timeout=_PING_TIMEOUT_SECONDS,
+            ws_ping_timeout=None,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             log_config=None,
             access_log=False,

@@ -143,8 +143,8 @@ class Session:
                 output = _run(adaptive, block)
             self.messages += 1
             self.last_used = time.monotonic()
-        telemetry.MESSAGE_SECONDS.observe(self.last_used - started)
-        telemetry.SAMPLES.inc(count)
+        # After the reply has gone.
+        asyncio.get_running_loop().call_soon(telemetry.count_message, count, self.last_used - started)
         self._mark_dirty(count)
         if self.tap and block:
             self.tap(block, output)

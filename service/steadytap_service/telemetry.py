@@ -22,6 +22,11 @@ LOADED_SESSIONS = Gauge("steadytap_loaded_sessions", "Sessions in memory")
 CONNECTIONS = Gauge("steadytap_connections", "Open WebSockets")
 
 
+def count_message(samples: int, seconds: float) -> None:
+    SAMPLES.inc(samples)
+    MESSAGE_SECONDS.observe(seconds)
+
+
 def configure_logging(level: str) -> None:
     """Send our records and uvicorn's through one JSON formatter."""
     stamps: list[structlog.typing.Processor] = [

@@ -130,7 +130,7 @@ def record_of(description: Sequence[Sequence[str]]) -> np.dtype[np.void]:
 
 def encode_reply(output: Output, fields: tuple[str, ...]) -> bytes:
     if fields == output.records.dtype.names:
-        return output.records.view(np.uint8).tobytes()
+        return output.records.tobytes()
     if len(fields) == 1:
         return output.records[fields[0]].tobytes()
     return bytes(repack_fields(output.records[list(fields)]).tobytes())

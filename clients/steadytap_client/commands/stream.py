@@ -220,7 +220,7 @@ def command(sources: tuple[str, ...], output: str | None, report: str | None, **
         if options["delete"]:
             cleanup.callback(client.delete, session["id"])
         stream = cleanup.enter_context(
-            client.stream(session["id"], format=source.format, message_samples=1 << 15)
+            client.stream(session["id"], format=source.format)
         )
         record = np.zeros(0, stream.conversation.record)[list(fields)].dtype
         output_rate = (

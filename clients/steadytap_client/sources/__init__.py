@@ -92,5 +92,5 @@ def _paired(x: Recording, d: Recording) -> Iterator[Samples | Gap]:
             return
         waiting[side] = block
         common = min(map(len, waiting))
-        yield np.hstack([signal[:common] for signal in waiting])
+        yield np.stack([signal[:common, 0] for signal in waiting]).T
         waiting, count = [signal[common:] for signal in waiting], count + common

@@ -12,7 +12,7 @@ from steadytap.kernels.scalar import greater, power_of
 from steadytap.kernels.simd import c64, f32, fma
 from steadytap.kernels.state import LAP, NO_EVENT, RECURSIVE, TICK, Core, Lane
 from steadytap.kernels.step import restart_learning, set_step
-from steadytap.kernels.update import learn, predict
+from steadytap.kernels.update import learn, no_move, predict, settle
 from steadytap.kernels.width import guess_width, set_width, start_width
 
 # Larger than any honest prediction, yet with a square that float32 can hold.
@@ -43,13 +43,13 @@ def _run_lane(core: Core, lane: Lane, weights: Floats, squares: Floats, out: Flo
     """Take one lane through the next `len(out)` targets, which must lie within one tick."""
     first, frame = core.state.outputs % LAP, core.settings.frame
     window = window_of(core, slot_of(core, core.state.outputs))
-    targets = core.targets[first:]
+    targets, move = core.targets[first:], no_move()
     for i in range(len(out)):
-        prediction, power = predict(core, weights, window)
+        prediction, power = predict(core, weights, window, move)
         error = targets[i] - prediction
         square = power_of(error)
         if square < f32(WILD**2):
-            width = learn(core, lane, weights, window, error, square, power, recursive)
+            move, width = learn(core, lane, window, error, square, power, recursive)
             tally(lane, targets[i], error, square, power)
         else:
             if not power_of(prediction) < f32(WILD**2 / 2):
@@ -59,10 +59,11 @@ def _run_lane(core: Core, lane: Lane, weights: Floats, squares: Floats, out: Flo
                 error = core.references[first + i] - prediction
             else:
                 error = targets[i] - prediction
-            square, width = f32(inf), lane.width
+            square, move, width = f32(inf), no_move(), lane.width
         squares[i] = square
         write_record(out, i, prediction, error, width)
         window += frame
+    settle(core, weights, window, move)
 
 
 @routine

@@ -25,7 +25,7 @@ _ALARM_TICKS = 2
 # The log-likelihood ratio at which the challenger has won.
 _PROOF = 9.0
 _SHORTEST_TRIAL = 256
-_LONGEST_REST = 15
+_LONGEST_REST = 24
 _TINY = 1e-30
 
 

@@ -1,6 +1,5 @@
 """Blind acquisition: clock, coarse frequency, constant-modulus equalizer, carrier, then decisions."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -111,11 +110,11 @@ def acquire(reading: Reading, count: int, alphabet: Alphabet) -> Attempt:
     clocked = False
     if reading.per_symbol > 1:
         centre = find_centre(reading, count)
-        reading, clocked = find_clock(replace(reading, frequency=centre / 2).levelled(count), count)
+        reading, clocked = find_clock(reading._replace(frequency=centre / 2).levelled(count), count)
         if clocked and abs(centre) > _PASSBAND_REACH:
             return Attempt(True, far_offset=centre)
     else:
-        reading = replace(reading, frequency=0.0)
+        reading = reading._replace(frequency=0.0)
     reading = reading.levelled(count)
     plain = reading.samples(count * reading.per_symbol)[:: reading.per_symbol].astype(np.complex128)
     power = np.minimum(np.abs(plain) ** 2, 8)

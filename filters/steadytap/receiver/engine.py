@@ -214,9 +214,9 @@ class Receiver:
         if watch.searched < longest:
             watch.next_attempt = min(2 * watch.searched, longest)
         else:
-            watch.failures += attempt.signal_seen
-            patience = max(longest, _LONGEST_WAIT * self._settings.symbol_rate)
-            watch.next_attempt = watch.searched + int(min(longest << min(watch.failures, 20), patience))
+            watch.failures += 1
+            patience = max(4 * longest, _LONGEST_WAIT * self._settings.symbol_rate * attempt.signal_seen)
+            watch.next_attempt = watch.searched + int(min(longest << min(watch.failures // 4, 20), patience))
         if attempt.far_offset:
             per_symbol = self._settings.samples_per_symbol
             wanted = stages.mixer.frequency * per_symbol + attempt.far_offset

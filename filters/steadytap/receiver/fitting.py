@@ -3,8 +3,8 @@
 A loop needs thousands of symbols to settle. Going over the same few hundred several times needs only those.
 """
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,8 +20,7 @@ _LONGEST_REACH = 20
 _TAP_DECAY = 0.55
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """One way to read symbols from the history: the fields of `Sync`, for a stretch's first symbol."""
 
     stages: Stages
@@ -46,20 +45,20 @@ class Reading:
 
     def later(self, symbols: float) -> Self:
         distance = symbols * self.per_symbol * self.step
-        return replace(self, position=self.position + distance, phase=self.phase + distance * self.frequency)
+        return self._replace(position=self.position + distance, phase=self.phase + distance * self.frequency)
 
     def offset(self, cycles_per_symbol: float) -> Self:
         """The reading that removes this much more carrier offset."""
-        return replace(self, frequency=self.frequency + cycles_per_symbol / (self.per_symbol * self.step))
+        return self._replace(frequency=self.frequency + cycles_per_symbol / (self.per_symbol * self.step))
 
     def stretched(self, factor: float) -> Self:
-        return replace(self, step=min(max(self.step * factor, 1 - CLOCK_RANGE), 1 + CLOCK_RANGE))
+        return self._replace(step=min(max(self.step * factor, 1 - CLOCK_RANGE), 1 + CLOCK_RANGE))
 
     def levelled(self, symbols: int) -> Self:
         """The reading whose gain brings this many symbols to unit power."""
         power = np.abs(self.samples(symbols * self.per_symbol)[:: self.per_symbol].astype(np.complex128)) ** 2
         typical = float(np.minimum(power, 8 * power.mean()).mean())
-        return replace(self, gain=min(max(self.gain / max(typical, 1e-60) ** 0.5, 1e-16), 1e16))
+        return self._replace(gain=min(max(self.gain / max(typical, 1e-60) ** 0.5, 1e-16), 1e16))
 
     def samples(self, count: int, density: int = 1) -> Samples:
         """Matched filter outputs from `position` on, `density` times as close as the equalizer takes them."""
@@ -73,7 +72,7 @@ class Reading:
         """`[symbol, tap]`: what the equalizer's delay line holds at each symbol."""
         width = self.taps * self.per_symbol
         line = self.later(-self.main_tap / self.per_symbol).samples(width + (symbols - 1) * self.per_symbol)
-        return sliding_window_view(line, width)[:: self.per_symbol]
+        return np.ndarray((symbols, width), line.dtype, line, 0, (self.per_symbol * line.itemsize, line.itemsize))
 
     def columns(self, reach: int) -> slice:
         """The taps within `reach` symbols of the main one."""

@@ -1,6 +1,5 @@
 """Starting the symbol loop from what an acquisition has found."""
 
-from dataclasses import replace
 
 import numpy as np
 
@@ -53,7 +52,7 @@ def _align_frozen(core: AdaptiveCore, solution: Solution, reading: Reading) -> t
     best = int(np.argmax(np.abs(likeness)))
     factor = complex(likeness[best] / (np.vdot(held, held).real + 1e-30)) or 1
     gain = min(max(reading.gain * abs(factor), 1e-16), 1e16)
-    return replace(reading.later(float(shifts[best])), gain=gain), factor / abs(factor)
+    return reading.later(float(shifts[best]))._replace(gain=gain), factor / abs(factor)
 
 
 def _fill_line(core: AdaptiveCore, reading: Reading, past: Complexes) -> None:

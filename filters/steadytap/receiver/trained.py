@@ -9,17 +9,24 @@ from steadytap.receiver.fitting import Reading, Solution, resynchronize, solve, 
 # The clock is found on this many symbols first: over more, its offset could exceed a symbol.
 _FIRST_STRETCH = 64
 _FALSE_ALARMS = 1e-9
+_MOST_ROUNDS = 3
+# In symbols of timing, or cycles of the carrier, over the whole stretch.
+_SMALL_CORRECTION = 0.1
 
 
 def learn_sequence(reading: Reading, known: Complexes) -> Solution:
     """The equalizer, carrier and clock that best give `known`, from the position of `reading` on."""
-    reading, noise = reading.levelled(len(known)), 0.05
-    first = min(len(known), _FIRST_STRETCH)
-    for count in [first] * 2 + [len(known)] * (2 if len(known) > first else 0):
-        solution = solve(reading, known[:count], np.zeros(count), np.ones(count), noise)
-        trust, noise = trust_in(solution.errors), solution.error_power
-        reading, _ = resynchronize(solution, trust)
-    return solve(reading, known, np.zeros(len(known)), trust, noise, bool(reading.stages.plan.feedback))
+    reading, noise, feedback = reading.levelled(len(known)), 0.05, reading.stages.plan.feedback
+    for count in dict.fromkeys((min(len(known), _FIRST_STRETCH), len(known))):
+        for _ in range(_MOST_ROUNDS):
+            solution = solve(reading, known[:count], np.zeros(count), np.ones(count), noise)
+            trust, noise = trust_in(solution.errors), solution.error_power
+            reading, _ = resynchronize(solution, trust)
+            # A small correction is as good as exact, and each round costs about as much as 2,000 symbols.
+            slip, turn = reading.step - solution.reading.step, reading.frequency - solution.reading.frequency
+            if max(abs(slip), abs(turn) * reading.per_symbol) * count < _SMALL_CORRECTION:
+                break
+    return solve(reading, known, np.zeros(len(known)), trust, noise, feedback)
 
 
 def is_sequence(error_power: float, known: Complexes, alphabet: Alphabet) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 
 from steadytap.arrays import Samples
 
-BLOCK = 1 << 16
+# Small enough to stay in the cache on its way through the client.
+BLOCK = 1 << 14
 
 
 class RecordingError(ValueError):

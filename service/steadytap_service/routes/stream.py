@@ -50,6 +50,7 @@ class _Stream:
         self.client = options.client
         self._fields = wire.choose_fields(session.filter.record, options.fields)
         self._with_reference = session.filter.config.receiver is None
+        self._max_records = max_bytes // (ENCODINGS[options.format].sample_bytes * (1 + self._with_reference))
         self._in_json = False
         # A gap has no reply, so it waits here for the next message: the two are then replayed as one.
         self.lost = 0
@@ -57,9 +58,8 @@ class _Stream:
 
     @property
     def _max_samples(self) -> int:
-        record = ENCODINGS[self._format].sample_bytes * (1 + self._with_reference)
         return min(
-            self._max_bytes // record, int(_LONGEST_MESSAGE_SECONDS / self._session.seconds_per_sample)
+            self._max_records, int(_LONGEST_MESSAGE_SECONDS / self._session.seconds_per_sample)
         )
 
     def notify(self, **message: Any) -> None:
@@ -123,16 +123,9 @@ class _Stream:
     async def _answer(
         self, message: wire.Block | wire.GapMessage | wire.FlushMessage | wire.AckMessage
     ) -> None:
-        if isinstance(message, wire.GapMessage):
-            self.lost = min(self.lost + message.samples, MAX_GAP)
-        elif isinstance(message, wire.AckMessage):
-            if (settled := self._session.acknowledge(message.messages)) is not None:
-                self.notify(type="acknowledged", messages=settled)
-        else:
-            output = await self._session.process(
-                self, message if isinstance(message, wire.Block) else None, self.lost
-            )
-            self.lost = 0
+        if isinstance(message, (wire.Block, wire.FlushMessage)):
+            block = message if isinstance(message, wire.Block) else None
+            output, self.lost = await self._session.process(self, block, self.lost), 0
             for event in output.events:
                 telemetry.EVENTS.labels(event.type).inc()
                 await self._socket.send_text(wire.encode_event(event))
@@ -140,6 +133,10 @@ class _Stream:
                 await self._socket.send_text(wire.encode_json_reply(output, self._fields))
             else:
                 await self._socket.send_bytes(wire.encode_reply(output, self._fields))
+        elif isinstance(message, wire.GapMessage):
+            self.lost = min(self.lost + message.samples, MAX_GAP)
+        elif (settled := self._session.acknowledge(message.messages)) is not None:
+            self.notify(type="acknowledged", messages=settled)
 
 
 @router.websocket("/v1/sessions/{session_id}/stream")

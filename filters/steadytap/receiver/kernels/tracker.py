@@ -10,7 +10,7 @@ from steadytap.kernels.loop import finish_outputs, tally, write_record
 from steadytap.kernels.scalar import clamp, lesser, power_of
 from steadytap.kernels.simd import c64, f32, fma
 from steadytap.kernels.state import LAP, RECURSIVE, TICK
-from steadytap.kernels.update import learn, predict
+from steadytap.kernels.update import learn, no_move, predict, settle
 from steadytap.receiver.kernels.lock import is_trusted, judge_run, schedule_attempt
 from steadytap.receiver.kernels.loops import (
     follow_carrier,
@@ -67,11 +67,12 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
     last_reference = c64(complex(loops.last_reference_real, loops.last_reference_imag))
     late = too_weak = error_energy = scored = symbol_energy = f32(0)
     succession = last_symbol = c64(0)
+    move = no_move()
     for i in range(len(out)):
         if stages.plan.feedback:
             fed_back, newest = last_reference * turn.conjugate(), window + core.weights.shape[1] - 1
             core.line[0, newest], core.line[1, newest] = fed_back.real, fed_back.imag
-        equalized, power = predict(core, core.weights, window)
+        equalized, power = predict(core, core.weights, window, move)
         if not power_of(equalized) < f32(_WILD_POWER):
             check_weights(core, core.weights)
             equalized = c64(0)
@@ -81,7 +82,7 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
         error, target = reference - symbol, reference * turn.conjugate()
         square, width = power_of(error), lane.width
         if trusted:
-            width = learn(core, lane, core.weights, window, target - equalized, square, power, recursive)
+            move, width = learn(core, lane, window, target - equalized, square, power, recursive)
             tally(lane, target, target - equalized, square, power)
         targets[i], squares[i] = (target, square) if trusted else (c64(complex(nan, nan)), f32(inf))
         write_record(out, i, symbol, error, width)
@@ -100,6 +101,7 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
         symbol_energy += power_of(symbol)
         last_error, last_reference, last_symbol, odd = heard, reference, symbol, not odd
         window += frame
+    settle(core, core.weights, window, move)
     loops.turn_real, loops.turn_imag, loops.odd = turn.real, turn.imag, odd
     loops.last_error_real, loops.last_error_imag = last_error.real, last_error.imag
     loops.last_reference_real, loops.last_reference_imag = last_reference.real, last_reference.imag
