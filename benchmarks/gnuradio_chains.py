@@ -4,8 +4,9 @@ import json
 import sys
 import time
 
-from gnuradio import analog, blocks, digital, gr
 from gnuradio.filter import firdes
+
+from gnuradio import analog, blocks, digital, gr
 
 
 def nlms(taps):
@@ -16,9 +17,7 @@ def nlms(taps):
 
 def receiver(constellation, step, bandwidth):
     """Gain control, polyphase timing recovery, a fractionally spaced CMA equalizer, and a carrier loop."""
-    points = (
-        digital.constellation_qpsk() if constellation == "qpsk" else digital.constellation_16qam()
-    ).base()
+    points = (digital.constellation_qpsk() if constellation == "qpsk" else digital.constellation_16qam()).base()
     bank = firdes.root_raised_cosine(32, 32 * 4, 1.0, 0.35, 11 * 4 * 32)
     return [
         analog.agc_cc(1e-4, 1.0, 1.0),

@@ -46,9 +46,7 @@ def stream_rate(
 ) -> float:
     """Each run lasts long enough to include checkpoints."""
     size = options.get("message_samples", 16384)
-    chunks = [
-        (x[at : at + size], None if d is None else d[at : at + size]) for at in range(0, len(x), size)
-    ] * rounds
+    chunks = [(x[at : at + size], None if d is None else d[at : at + size]) for at in range(0, len(x), size)] * rounds
     with client.stream(session, **options) as stream:
         return rate_of(lambda: sum(map(len, stream.pipeline(chunks))), rounds * len(x), repeats)
 
@@ -58,9 +56,7 @@ def _command_rate(url: str, x: Samples, d: Samples) -> float:
         paths = [Path(folder, name) for name in ("x.cf32", "d.cf32")]
         for path, signal in zip(paths, (x, d), strict=True):
             np.tile(signal, 16).tofile(path)
-        runs = [
-            subprocess.check_output([*COMMAND, "stream", *paths, "--server", url, "--json"]) for _ in range(3)
-        ]
+        runs = [subprocess.check_output([*COMMAND, "stream", *paths, "--server", url, "--json"]) for _ in range(3)]
     return float(max(json.loads(run)["samples_per_second"] for run in runs) / 1e6)
 
 

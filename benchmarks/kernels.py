@@ -19,18 +19,14 @@ def _ours(x: Samples, d: Samples | None = None, **settings: Any) -> float:
     def run() -> None:
         adaptive = Filter(**settings)
         for start in range(0, len(x), 1 << 15):
-            adaptive.process(
-                x[start : start + (1 << 15)], None if d is None else d[start : start + (1 << 15)]
-            )
+            adaptive.process(x[start : start + (1 << 15)], None if d is None else d[start : start + (1 << 15)])
 
     return rate_of(run, len(x))
 
 
 def filters() -> None:
     x, d = impulsive_system(_SAMPLES)
-    rows: list[list[object]] = [
-        ["taps", "liquid NLMS", "GNU Radio NLMS", "mccc-cvkw", "ratio", "rgklms", "ratio"]
-    ]
+    rows: list[list[object]] = [["taps", "liquid NLMS", "GNU Radio NLMS", "mccc-cvkw", "ratio", "rgklms", "ratio"]]
     with on_core(0):
         for taps in (1, 3, 11, 16, 37, 64, 200):
             theirs, default, kernel = (
@@ -59,19 +55,14 @@ def filters() -> None:
 def _packets(rng: np.random.Generator) -> tuple[Samples, Any]:
     preamble = simulation.random_symbols(rng, 63, "qpsk")
     parts = [
-        part
-        for _ in range(100)
-        for part in (np.zeros(400), preamble, simulation.random_symbols(rng, 2000, "qpsk"))
+        part for _ in range(100) for part in (np.zeros(400), preamble, simulation.random_symbols(rng, 2000, "qpsk"))
     ]
     return simulation.link(np.concatenate(parts)), preamble
 
 
 def receiver() -> None:
     rng = np.random.default_rng(0)
-    links = {
-        name: simulation.link(simulation.random_symbols(rng, _SAMPLES // 4, name))
-        for name in ("qpsk", "16qam")
-    }
+    links = {name: simulation.link(simulation.random_symbols(rng, _SAMPLES // 4, name)) for name in ("qpsk", "16qam")}
     packets, preamble = _packets(rng)
     cases: dict[str, tuple[Samples, dict[str, Any]]] = {
         "QPSK link": (links["qpsk"], {"constellation": "qpsk"}),

@@ -31,9 +31,7 @@ def _liquid() -> ctypes.CDLL:
             installed["libliquid.a"],
             f"-I{installed['liquid.h'].parents[1]}",
         ]
-        subprocess.run(
-            ["cc", "-O3", "-march=native", "-shared", "-fPIC", *sources, "-lm", "-o", library], check=True
-        )
+        subprocess.run(["cc", "-O3", "-march=native", "-shared", "-fPIC", *sources, "-lm", "-o", library], check=True)
         return ctypes.CDLL(str(library))
 
 
@@ -56,9 +54,7 @@ def liquid_rls(x: Samples, d: Samples, taps: int) -> Samples:
 def liquid_symtrack(x: Samples, constellation: str, bandwidth: float = 0.1) -> Samples:
     y, scheme = np.empty_like(x), {"qpsk": b"qpsk", "16qam": b"qam16"}[constellation]
     return y[
-        : _liquid().run_symtrack(
-            scheme, 4, ctypes.c_float(0.35), ctypes.c_float(bandwidth), len(x), *_pointers(x, y)
-        )
+        : _liquid().run_symtrack(scheme, 4, ctypes.c_float(0.35), ctypes.c_float(bandwidth), len(x), *_pointers(x, y))
     ]
 
 

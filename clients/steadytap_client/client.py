@@ -98,7 +98,10 @@ class Stream:
                 conversation.begin(_answer(self._socket, conversation.silence_seconds))
             for message in conversation.outgoing():
                 self._socket.send(message)
-            if patience is None or (frame := _answer(self._socket, patience) if patience else self._socket.receive(0)) is None:
+            if (
+                patience is None
+                or (frame := _answer(self._socket, patience) if patience else self._socket.receive(0)) is None
+            ):
                 return False
             conversation.receive(frame)
         except FAILURES as failure:
@@ -147,7 +150,7 @@ class Client(RestCalls[Any]):
         **settings: Any,
     ) -> Any:
         """`identify`, calling `progress` with the name of the stage as the job goes."""
-        options = self._identification(x, d, format, settings) | {
+        options: dict[str, Any] = self._identification(x, d, format, settings) | {
             "headers": {"Accept": "application/x-ndjson"}
         }
         try:

@@ -88,9 +88,7 @@ class Conversation:
         elif self._logged_from <= reached <= self._delivered:
             self.reconnections += 1
         else:
-            raise SteadytapError(
-                "cannot resume exactly: the server's checkpoint is older than what was kept", 409
-            )
+            raise SteadytapError("cannot resume exactly: the server's checkpoint is older than what was kept", 409)
         self.ready, self.record, self._epoch = ready, wire.record_of(ready["record"]), ready["epoch"]
         self._sent = self._answered = reached
         self._events, self._checkpoint = [], None
@@ -105,11 +103,7 @@ class Conversation:
         error = failure if isinstance(failure, SteadytapError) else unreachable(self._url, failure)
         self._failing_since = self._failing_since or time.monotonic()
         failing_for = time.monotonic() - self._failing_since
-        if (
-            not error.is_passing
-            or failing_for >= self._reconnect_seconds
-            or (error.status is None and not self.ready)
-        ):
+        if not error.is_passing or failing_for >= self._reconnect_seconds or (error.status is None and not self.ready):
             raise error from None
         return min(failing_for / 2, 0.25)
 

@@ -68,9 +68,7 @@ class RestCalls(ABC, Generic[Answer]):
     def _request(self, method: str, path: str, **options: Any) -> Answer: ...
 
     def _send(self, method: str, path: str, body: object) -> Answer:
-        return self._request(
-            method, path, content=to_json(body), headers={"Content-Type": "application/json"}
-        )
+        return self._request(method, path, content=to_json(body), headers={"Content-Type": "application/json"})
 
     def create_session(self, **settings: Any) -> Answer:
         """Takes a filter's settings, or `snapshot`, or an identified `model`; and perhaps `id` and `name`."""

@@ -19,17 +19,17 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Event",
+    "ExtrapolationWarning",
     "Filter",
     "FilterConfig",
+    "Fit",
+    "IdentificationError",
+    "IdentifySettings",
+    "Model",
     "Output",
     "ReceiverConfig",
     "SnapshotError",
-    "Fit",
-    "ExtrapolationWarning",
-    "Model",
     "identify",
-    "IdentificationError",
-    "IdentifySettings",
 ]
 
 _MODULES = {

@@ -10,9 +10,7 @@ from pydantic import ValidationError as PydanticError
 
 from steadytap.terms import count_channels
 
-Algorithm = Literal[
-    "mccc-cvkw", "mccc", "amccc", "smccc", "rgklms", "rgklms-cvkw", "clms", "nlms", "rls", "rls-cvkw"
-]
+Algorithm = Literal["mccc-cvkw", "mccc", "amccc", "smccc", "rgklms", "rgklms-cvkw", "clms", "nlms", "rls", "rls-cvkw"]
 Features = Literal["linear", "widely_linear", "reduced_gaussian", "polynomial"]
 Width = Literal["none", "fixed", "amccc", "smccc", "cvkw"]
 Update = Literal["gradient", "normalized", "recursive"]
@@ -231,8 +229,7 @@ class FilterConfig(BaseModel):
     def _check_size(self) -> Self:
         if count_channels(self) > MAX_CHANNELS:
             raise ValueError(
-                f"these settings give more than {MAX_CHANNELS} features for each tap; "
-                "lower cross_degree or cross_lags"
+                f"these settings give more than {MAX_CHANNELS} features for each tap; lower cross_degree or cross_lags"
             )
         limit = MAX_RECURSIVE_WEIGHTS if self.update == "recursive" else MAX_WEIGHTS
         if self.weight_count > limit:
@@ -249,9 +246,7 @@ def list_problems(errors: Sequence[Any]) -> list[tuple[list[str | int], str]]:
     for error in errors[:20]:
         # Pydantic puts the names of a union's members into the path, and they mean nothing to a user.
         parts = [part for part in error["loc"] if isinstance(part, int) or not _UNION_MEMBER.fullmatch(part)]
-        path = tuple(
-            part if isinstance(part, int) else part[:40].encode(errors="replace").decode() for part in parts
-        )
+        path = tuple(part if isinstance(part, int) else part[:40].encode(errors="replace").decode() for part in parts)
         message = "is not a known field" if error["type"] == "extra_forbidden" else error["msg"]
         problems.setdefault(path, message.removeprefix("Value error, ").encode(errors="replace").decode())
     return [(list(path), message) for path, message in problems.items()][:5]
@@ -262,6 +257,4 @@ def explain(error: ValueError) -> str:
     if not isinstance(error, PydanticError):
         return str(error)
     problems = list_problems(error.errors(include_url=False))
-    return "; ".join(
-        f"{'.'.join(map(str, path))}: {message}" if path else message for path, message in problems
-    )
+    return "; ".join(f"{'.'.join(map(str, path))}: {message}" if path else message for path, message in problems)

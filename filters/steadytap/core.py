@@ -149,9 +149,7 @@ class AdaptiveCore:
     def impulse_response(self) -> Complexes:
         """The response to a small signal: the weights of the features that are linear near zero."""
         settings = self.memory.settings
-        frames = self.weights[:, : settings.inputs * settings.channels].reshape(
-            self.config.taps, settings.inputs, -1
-        )
+        frames = self.weights[:, : settings.inputs * settings.channels].reshape(self.config.taps, settings.inputs, -1)
         channels = frames[:, ::-1].reshape(-1, settings.channels) / (self.memory.state.scale or 1.0)
         if settings.basis != codes.SPLIT:
             return np.array(channels[:, 0])

@@ -105,9 +105,7 @@ class Filter:
     def retune(self, **changes: Any) -> None:
         """Change `step_size`, `kernel_width`, `forgetting_factor` or `frozen`. `None` makes one automatic."""
         if fixed := changes.keys() - set(RETUNABLE):
-            raise ValueError(
-                f"{min(fixed)} cannot change on a running filter; only {', '.join(RETUNABLE)} can"
-            )
+            raise ValueError(f"{min(fixed)} cannot change on a running filter; only {', '.join(RETUNABLE)} can")
         self._engine.core.configure(FilterConfig.model_validate(dict(self.config) | changes))
 
     def seed(self, weights: ArrayLike) -> None:
@@ -173,6 +171,4 @@ class Filter:
         """Running figures, JSON-ready. One that is not known yet, or not finite, is `None`."""
         gaps = {"gaps": self._gaps.count, "lost": self._gaps.lost}
         figures = self._engine.core.metrics() | self._engine.metrics() | gaps
-        return {
-            name: None if isinstance(v, float) and not np.isfinite(v) else v for name, v in figures.items()
-        }
+        return {name: None if isinstance(v, float) and not np.isfinite(v) else v for name, v in figures.items()}

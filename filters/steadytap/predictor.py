@@ -47,9 +47,7 @@ class Predictor:
                 scale = self.core.memory.state.scale
                 events.append(Event("rescale", self.samples, self.outputs, {"input_scale": scale}))
             elif event == DIVERGED:
-                events.append(
-                    Event("diverged", self.samples, self.outputs, {"step_size": self.core.config.step_size})
-                )
+                events.append(Event("diverged", self.samples, self.outputs, {"step_size": self.core.config.step_size}))
             if done == len(x):
                 return Output(records, events)
             x, d, out = x[done:], d[done:], out[done:]
@@ -69,9 +67,12 @@ class Predictor:
 
     def metrics(self) -> dict[str, Any]:
         state = self.core.memory.state
-        return {
+        errors = {
             "mse_db": decibels(state.error_power, 1.0),
             "nmse_db": decibels(state.error_power, state.reference_power),
+            "robust_nmse_db": decibels(state.calm_error_power, state.calm_reference_power),
+        }
+        return (dict.fromkeys(errors) if state.diverged else errors) | {
             "input_scale": state.scale or None,
             "invalid": state.invalid,
         }

@@ -95,9 +95,7 @@ def system(
     if noise in ("impulses", "bursts"):
         length = burst_length if noise == "bursts" else 1
         added += impulses(rng, count, impulse_rate, np.sqrt(power * 10 ** (impulse_db / 10)), length)
-    return System(
-        x.astype(np.complex64), (clean + added).astype(np.complex64), clean, np.array(response, complex)
-    )
+    return System(x.astype(np.complex64), (clean + added).astype(np.complex64), clean, np.array(response, complex))
 
 
 def paper_system(rng: Generator, alpha: float = 1.5, gsnr_db: float = 20.0, count: int = 2500) -> System:
@@ -113,9 +111,7 @@ def paper_system(rng: Generator, alpha: float = 1.5, gsnr_db: float = 20.0, coun
 def shape_pulses(symbols: Complexes, times: Doubles, rolloff: float) -> Complexes:
     """The root-raised-cosine waveform of `symbols` at `times`, in symbols."""
     reach = max(_PULSE_REACH, round(2 / rolloff))
-    table = root_raised_cosine(
-        np.arange(-reach, reach)[:, None] + np.arange(_PULSE_PHASES) / _PULSE_PHASES, rolloff
-    )
+    table = root_raised_cosine(np.arange(-reach, reach)[:, None] + np.arange(_PULSE_PHASES) / _PULSE_PHASES, rolloff)
     whole, phase = np.divmod(np.round(times * _PULSE_PHASES).astype(np.int64), _PULSE_PHASES)
     padded, waveform = np.pad(symbols, 1), np.zeros(len(times), np.complex128)
     for offset, pulse in enumerate(table, -reach):

@@ -100,9 +100,7 @@ def _load_record(saved: Any, part: Any, where: str) -> None:
         # Other languages' JSON writers turn 1.0 into 1.
         fits = type(value) is kind or (kind is float and type(value) is int)
         if not (fits and low <= value <= high):
-            expected = (
-                "true or false" if kind is bool else f"of type {kind.__name__}, from {low:g} to {high:g}"
-            )
+            expected = "true or false" if kind is bool else f"of type {kind.__name__}, from {low:g} to {high:g}"
             raise SnapshotError(f"{where}.{name} must be {expected}, not {ascii(saved[name])[:40]}")
         setattr(part, name, value)
 

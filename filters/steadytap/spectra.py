@@ -21,9 +21,7 @@ def strongest_line(signal: Complexes, reach: float = 0.5) -> Line:
     before, at, after = spectrum[peak - 1], spectrum[peak], spectrum[(peak + 1) % size]
     between = np.clip((after - before) / (2 * (2 * at - before - after) + 1e-30), -0.5, 0.5)
     frequency = float(((peak + between) / size + 0.5) % 1 - 0.5)
-    return Line(
-        frequency, complex(np.mean(signal * np.exp(-2j * np.pi * frequency * np.arange(len(signal)))))
-    )
+    return Line(frequency, complex(np.mean(signal * np.exp(-2j * np.pi * frequency * np.arange(len(signal))))))
 
 
 def power_spectrum(signal: Samples | Complexes, bins: int) -> Doubles:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from steadytap.arrays import Complexes, Doubles, Samples
 from steadytap.config import FilterConfig
@@ -12,8 +13,8 @@ from steadytap.spectra import power_spectrum
 _BINS = 256
 
 
-def _db(power: Doubles) -> Doubles:
-    return np.round(10 * np.log10(power + 1e-40), 1)
+def _db(power: ArrayLike) -> Doubles:
+    return np.round(10 * np.log10(np.asarray(power, np.float64) + 1e-40), 1)
 
 
 def _finite(samples: Samples) -> Samples:
@@ -63,6 +64,7 @@ def signal_views(
         "before": before,
         "after": output.prediction[-points:],
         "taps": np.abs(response).astype(np.float32),
+        "delay": config.delay,
         "tap_unit": "half symbols" if config.inputs_per_output > 1 else "symbols" if receiver else "samples",
         "response": response_view(response, tap_rate),
         "spectrum": spectrum_view(x[-16 * _BINS :], receiver.sample_rate if receiver else None),

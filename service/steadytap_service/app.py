@@ -24,10 +24,7 @@ A complex number is `[re, im]`, and a value that is not finite is `null`."""
 def create_app(context: Context) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        chores = [
-            asyncio.create_task(chore())
-            for chore in (context.registry.keep_lease, context.registry.unload_idle)
-        ]
+        chores = [asyncio.create_task(chore()) for chore in (context.registry.keep_lease, context.registry.unload_idle)]
         yield
         for chore in chores:
             chore.cancel()

@@ -17,9 +17,7 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def of(cls, adaptive: Filter, epoch: int, messages: int) -> Self:
-        return cls(
-            epoch, messages, seal({"epoch": epoch, "messages": messages, "snapshot": adaptive.snapshot()})
-        )
+        return cls(epoch, messages, seal({"epoch": epoch, "messages": messages, "snapshot": adaptive.snapshot()}))
 
     @classmethod
     def read(cls, data: bytes) -> Self:

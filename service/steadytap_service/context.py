@@ -22,9 +22,7 @@ class Context:
     @cached_property
     def peers(self) -> httpx.AsyncClient:
         """For requests to other replicas."""
-        return httpx.AsyncClient(
-            timeout=httpx.Timeout(self.settings.lease_seconds, connect=1), trust_env=False
-        )
+        return httpx.AsyncClient(timeout=httpx.Timeout(self.settings.lease_seconds, connect=1), trust_env=False)
 
 
 def context_of(connection: HTTPConnection) -> Context:

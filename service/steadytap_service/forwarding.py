@@ -34,9 +34,7 @@ def _target(connection: HTTPConnection, address: str) -> tuple[str, dict[str, st
 def _deadline(connection: HTTPConnection) -> float:
     """An owner that does not answer has lost its lease by then. A forwarded request is never sent on."""
     return (
-        0
-        if _FORWARDED in connection.headers
-        else time.monotonic() + context_of(connection).settings.lease_seconds + 2
+        0 if _FORWARDED in connection.headers else time.monotonic() + context_of(connection).settings.lease_seconds + 2
     )
 
 

@@ -29,7 +29,7 @@ def stored_token(folder: Path) -> str:
     """The data folder's token, made on first use and readable by its owner alone."""
     path = folder / "token"
     if not path.exists() or not path.read_text().strip():
-        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:  # noqa: PTH123
+        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(secrets.token_urlsafe(32) + "\n")
     return path.read_text().strip()
 
@@ -51,9 +51,7 @@ class Guard:
             if not is_socket:
                 receive = self._limit_body(scope, headers, receive)
             elif self._connections >= self._settings.max_connections:
-                raise Refusal(
-                    429, f"the server has its limit of {self._settings.max_connections} connections"
-                )
+                raise Refusal(429, f"the server has its limit of {self._settings.max_connections} connections")
         except Refusal as refusal:
             return await problem(refusal.status, refusal.message)(scope, receive, send)
         self._connections += is_socket
@@ -64,21 +62,14 @@ class Guard:
 
     def _check_token(self, scope: Scope, headers: Headers) -> None:
         token = self._token or b""
-        if scope["type"] == "http" and (
-            scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDERS)
-        ):
+        if scope["type"] == "http" and (scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_FOLDERS)):
             return
         scheme, _, given = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode("latin-1"), token):
             return
         expected = TOKEN_SUBPROTOCOL.encode() + urlsafe_b64encode(token).rstrip(b"=")
-        if not any(
-            secrets.compare_digest(offer.strip().encode(), expected)
-            for offer in scope.get("subprotocols", ())
-        ):
-            raise Refusal(
-                401, "this server needs its token, as 'Authorization: Bearer <token>' (STEADYTAP_TOKEN)"
-            )
+        if not any(secrets.compare_digest(offer.strip().encode(), expected) for offer in scope.get("subprotocols", ())):
+            raise Refusal(401, "this server needs its token, as 'Authorization: Bearer <token>' (STEADYTAP_TOKEN)")
 
     def _check_origin(self, headers: Headers) -> None:
         host = headers.get("host", "").lower()
@@ -87,9 +78,7 @@ class Guard:
         except ValueError:
             name = ""
         if "@" in host or not (is_loopback(name) or name in self._hosts):
-            raise Refusal(
-                403, "without a token, this server answers only to a loopback name or to allowed_hosts"
-            )
+            raise Refusal(403, "without a token, this server answers only to a loopback name or to allowed_hosts")
         if headers.get("origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}"):
             raise Refusal(403, "pages from another origin may not use this server")
 

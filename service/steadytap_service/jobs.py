@@ -76,9 +76,7 @@ class Jobs:
                     raise Refusal(*content)
                 yield content
         except TimeoutError:
-            raise Refusal(
-                413, f"the job ran past the limit of {self._settings.max_job_seconds:g} seconds"
-            ) from None
+            raise Refusal(413, f"the job ran past the limit of {self._settings.max_job_seconds:g} seconds") from None
         finally:
             starting.add_done_callback(lambda _: process.pid and process.kill())
             telemetry.JOBS.labels(outcome).inc()

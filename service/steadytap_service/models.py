@@ -57,11 +57,7 @@ class NewSession(FilterConfig):
         }
         for origin, allowed in origins.items():
             if isinstance(given, dict) and given.get(origin) is not None:
-                extra = (
-                    {name for name, value in given.items() if value is not None}
-                    - allowed
-                    - {origin, "id", "name"}
-                )
+                extra = {name for name, value in given.items() if value is not None} - allowed - {origin, "id", "name"}
                 if extra:
                     raise ValueError(f"{min(extra)!s:.40} cannot be given together with a {origin}")
         return validate(given)

@@ -30,13 +30,9 @@ def json_response(content: object, status: int = 200, headers: dict[str, str] | 
 
 def problem(status: int, detail: str, errors: Sequence[dict[str, Any]] = ()) -> Response:
     telemetry.REFUSALS.labels(str(status)).inc()
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}.get(
-        status
-    )
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}.get(status)
     # A user's text may hold half a surrogate pair, which has no UTF-8.
-    return json_response(
-        {"detail": detail.encode(errors="replace").decode(), "errors": errors}, status, headers
-    )
+    return json_response({"detail": detail.encode(errors="replace").decode(), "errors": errors}, status, headers)
 
 
 @contextmanager
@@ -54,8 +50,7 @@ async def _answer(connection: HTTPConnection, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         # The input itself is left out: it may be huge, or NaN, which JSON cannot hold.
         problems = [
-            ([part for part in path if part != "body"], message)
-            for path, message in list_problems(error.errors())
+            ([part for part in path if part != "body"], message) for path, message in list_problems(error.errors())
         ]
         lines = (f"{'.'.join(map(str, path))}: {message}" if path else message for path, message in problems)
         return problem(422, "; ".join(lines), [{"loc": path, "msg": message} for path, message in problems])

@@ -76,9 +76,7 @@ class Registry:
         listed = []
         for count, row in enumerate(rows, 1):
             session = self._loaded.get(row.id)
-            summary = (
-                session.summary() if session and not session.ended else self._stored_summary(row.summary)
-            )
+            summary = session.summary() if session and not session.ended else self._stored_summary(row.summary)
             listed.append(summary | {"id": row.id, "name": row.name, "created": row.created})
             if count % 100 == 0:
                 await asyncio.sleep(0)
@@ -87,10 +85,7 @@ class Registry:
     def _stored_summary(self, data: bytes) -> dict[str, Any]:
         try:
             summary: dict[str, Any] = orjson.loads(data)
-            fresh = (
-                self.store.shared
-                and time.time() - summary.pop("saved", 0) < 3 * self.settings.checkpoint_seconds
-            )
+            fresh = self.store.shared and time.time() - summary.pop("saved", 0) < 3 * self.settings.checkpoint_seconds
             return summary if fresh else summary | {"streaming": False, "rate": 0.0}
         except (ValueError, TypeError, AttributeError):
             return {"status": "damaged"}
@@ -120,9 +115,7 @@ class Registry:
             if excess <= 0:
                 return
         await asyncio.to_thread(self.store.release, newcomer.id, newcomer.fence)
-        raise Refusal(
-            429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory"
-        )
+        raise Refusal(429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory")
 
     async def _unload(self, session: Session) -> bool:
         key = session.id

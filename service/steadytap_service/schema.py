@@ -20,9 +20,7 @@ class _Bytes(TypeDecorator[bytes]):
 
 metadata = MetaData()
 
-store_version = Table(
-    "store_version", metadata, Column("version", Integer, primary_key=True, autoincrement=False)
-)
+store_version = Table("store_version", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
 
 # A replica's lease covers all the sessions that name it as their owner, so renewing it is one write.
 replicas = Table(

@@ -34,9 +34,9 @@ class StartupError(Exception):
 def _bind(settings: Settings) -> socket.socket:
     """Claim the port before the kernels compile, so that a clash shows at once. Uvicorn starts the listening."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            settings.host, settings.port, type=socket.SOCK_STREAM
-        )[0]
+        family, kind, protocol, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
+            0
+        ]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
@@ -45,9 +45,7 @@ def _bind(settings: Settings) -> socket.socket:
                 listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         listener.bind(address)
     except OSError as error:
-        raise StartupError(
-            f"cannot listen on {settings.host} port {settings.port}: {error.strerror}"
-        ) from None
+        raise StartupError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from None
     return listener
 
 
@@ -83,7 +81,7 @@ def _prepare(settings: Settings, port: int, cleanup: ExitStack) -> Context:
                 f"No STEADYTAP_TOKEN is set. Clients must send the one in {folder / 'token'}: {token}",
                 flush=True,
             )
-        store = Store(settings.database_url and settings.database_url.get_secret_value(), folder)
+        store = Store(settings.database_url.get_secret_value() if settings.database_url else None, folder)
         jobs = Jobs(settings)
     except Timeout:
         raise StartupError(
@@ -93,9 +91,7 @@ def _prepare(settings: Settings, port: int, cleanup: ExitStack) -> Context:
         raise StartupError(f"cannot use the data folder {folder}: {error.strerror}") from None
     except Refusal as refusal:
         raise StartupError(refusal.message) from None
-    return Context(
-        settings, Registry(settings, store, _own_url(settings, port) if store.shared else ""), jobs
-    )
+    return Context(settings, Registry(settings, store, _own_url(settings, port) if store.shared else ""), jobs)
 
 
 def serve(settings: Settings) -> None:

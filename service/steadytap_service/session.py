@@ -36,9 +36,7 @@ def seconds_per_sample(config: FilterConfig) -> float:
     """A generous estimate, from the size of the model."""
     weights = config.weight_count
     per_output = 50 + weights + (weights**2 if config.update == "recursive" else 0)
-    return 1e-9 * (
-        10 + (per_output + 150) / config.receiver.samples_per_symbol if config.receiver else per_output
-    )
+    return 1e-9 * (10 + (per_output + 150) / config.receiver.samples_per_symbol if config.receiver else per_output)
 
 
 class Writer(Protocol):
@@ -77,9 +75,7 @@ class Session:
             self._latest = Checkpoint.read(row.latest)
             self._become(self._latest.restore(), self._latest)
         except SnapshotError as error:
-            self.damage = (
-                f"session {self.id!r} cannot be opened: {error}. Restore a snapshot over it, or delete it"
-            )
+            self.damage = f"session {self.id!r} cannot be opened: {error}. Restore a snapshot over it, or delete it"
             self._latest = Checkpoint.of(Filter(), 0, 0)
             self._become(Filter(), self._latest)
         with suppress(SnapshotError):
@@ -93,9 +89,7 @@ class Session:
     def footprint(self) -> int:
         """About the bytes that the filter and its checkpoints take."""
         return (
-            4 * len(self._latest.data)
-            + 8 * (256 * self.filter.config.weight_count // self.filter.config.taps)
-            + 16384
+            4 * len(self._latest.data) + 8 * (256 * self.filter.config.weight_count // self.filter.config.taps) + 16384
         )
 
     @property
@@ -134,9 +128,7 @@ class Session:
                 telemetry.LOST_SAMPLES.inc(lost)
             # A receiver that is acquiring can take many times its usual time.
             receiver = adaptive.config.receiver
-            unsettled = receiver is not None and (
-                receiver.training is not None or adaptive.status != "locked"
-            )
+            unsettled = receiver is not None and (receiver.training is not None or adaptive.status != "locked")
             if unsettled or count * self.seconds_per_sample > _INLINE_SECONDS:
                 output = await asyncio.to_thread(_run, adaptive, block)
             else:
@@ -178,13 +170,11 @@ class Session:
                 )
             passed = self._fallback is None or self._acknowledged >= self._latest.messages
             try:
-                await self._write(
-                    checkpoint, (self._latest if passed else self._fallback) if self.client else None
-                )
+                await self._write(checkpoint, (self._latest if passed else self._fallback) if self.client else None)
             except Refusal as failure:
                 telemetry.CHECKPOINTS.labels("failed").inc()
                 telemetry.log.warning("checkpoint failed", session=self.id, cause=failure.message)
-                notice = {"type": "checkpoint_failed", "message": failure.message}
+                notice: dict[str, Any] = {"type": "checkpoint_failed", "message": failure.message}
                 self._mark_dirty()
             else:
                 telemetry.CHECKPOINTS.labels("saved").inc()
@@ -194,17 +184,13 @@ class Session:
 
     async def _write(self, latest: Checkpoint, fallback: Checkpoint | None, **changes: Any) -> None:
         summary = to_json(self.summary() | {"saved": time.time()})
-        row = Row(
-            self.id, self.fence, self.name, summary, self.client, latest.data, fallback and fallback.data
-        )
+        row = Row(self.id, self.fence, self.name, summary, self.client, latest.data, fallback and fallback.data)
         if not await self._saver.save(row._replace(**changes)):
             self.end(Refusal(503, "another replica has taken over the session; try again"))
         self.check_open()
         self._latest, self._fallback = latest, fallback
 
-    async def change(
-        self, edit: Callable[[Filter], Filter], *, restarts: bool, name: str | None = None
-    ) -> None:
+    async def change(self, edit: Callable[[Filter], Filter], *, restarts: bool, name: str | None = None) -> None:
         """Replace the filter by an edited copy, between messages, once that is on disk."""
         async with self._saving, self.lock:
             self.check_open()
@@ -257,13 +243,9 @@ class Session:
             raise Refusal(409, "cannot resume exactly: the session was reset or restored in the meantime")
         if self.messages <= received:
             return
-        point = next(
-            (point for point in (self._latest, self._fallback) if point and point.messages <= received), None
-        )
+        point = next((point for point in (self._latest, self._fallback) if point and point.messages <= received), None)
         if point is None:
-            raise Refusal(
-                409, "cannot resume exactly: the session was changed after the last reply that arrived"
-            )
+            raise Refusal(409, "cannot resume exactly: the session was changed after the last reply that arrived")
         self._become(point.restore(), point)
         self._latest, self._fallback = point, None
 

@@ -19,9 +19,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="STEADYTAP_", env_ignore_empty=True, use_attribute_docstrings=True
-    )
+    model_config = SettingsConfigDict(env_prefix="STEADYTAP_", env_ignore_empty=True, use_attribute_docstrings=True)
 
     host: str = "127.0.0.1"
     """The address to listen on. Beyond loopback, a token is required."""

@@ -16,9 +16,7 @@ from steadytap_service.schema import STORE_VERSION, metadata, replicas, sessions
 # Leases follow the database's clock, so that replicas need not agree on the time.
 _NOW = sql.extract("epoch", sql.func.clock_timestamp())
 _SCHEMA_LOCK = 0x57EAD7
-_SAVE = sessions.update().where(
-    sessions.c.id == sql.bindparam("key"), sessions.c.fence == sql.bindparam("held")
-)
+_SAVE = sessions.update().where(sessions.c.id == sql.bindparam("key"), sessions.c.fence == sql.bindparam("held"))
 
 
 class Row(NamedTuple):
@@ -54,9 +52,7 @@ def _connect(url: str | None, folder: Path) -> sql.Engine:
         location = sql.make_url(url).set(drivername="postgresql+psycopg")
         return sql.create_engine(location, pool_pre_ping=True, connect_args=options)
     except ImportError:
-        raise Refusal(
-            500, "PostgreSQL needs its driver: install Steadytap with the extra [postgres]"
-        ) from None
+        raise Refusal(500, "PostgreSQL needs its driver: install Steadytap with the extra [postgres]") from None
 
 
 class Store:
@@ -107,9 +103,7 @@ class Store:
             connection.execute(
                 replicas.delete().where((replicas.c.id == self._replica) | (replicas.c.expires < _NOW - 3600))
             )
-            connection.execute(
-                replicas.insert().values(id=self._replica, address=address, expires=_NOW + seconds)
-            )
+            connection.execute(replicas.insert().values(id=self._replica, address=address, expires=_NOW + seconds))
             held = sql.select(sessions.c.id, sessions.c.fence).where(sessions.c.owner == self._replica)
             return {row.id: row.fence for row in connection.execute(held)}
 
@@ -119,9 +113,7 @@ class Store:
             if (connection.scalar(sql.select(sql.func.count()).select_from(sessions)) or 0) >= limit:
                 raise Refusal(429, f"the server has its limit of {limit} sessions; delete some")
             try:
-                connection.execute(
-                    sessions.insert().values(id=row.key, fence=row.held, created=created, **values)
-                )
+                connection.execute(sessions.insert().values(id=row.key, fence=row.held, created=created, **values))
             except IntegrityError:
                 raise Refusal(409, f"a session {row.key!r} already exists") from None
 
@@ -142,9 +134,7 @@ class Store:
                 connection.execute(
                     sessions.update().where(sessions.c.id == key).values(owner=self._replica, fence=fence)
                 )
-        return Row(
-            key, fence, found.name, found.summary, found.client, found.latest, found.fallback
-        ), found.created
+        return Row(key, fence, found.name, found.summary, found.client, found.latest, found.fallback), found.created
 
     def release(self, key: str, fence: int) -> None:
         if self.shared:
@@ -156,50 +146,38 @@ class Store:
         with self._transaction() as connection:
             if connection.execute(_SAVE, [row._asdict() for row in rows]).rowcount == len(rows):
                 return set()
-            query = sql.select(sessions.c.id, sessions.c.fence).where(
-                sessions.c.id.in_([row.key for row in rows])
-            )
+            query = sql.select(sessions.c.id, sessions.c.fence).where(sessions.c.id.in_([row.key for row in rows]))
             fences = {found.id: found.fence for found in connection.execute(query)}
         return {row.key for row in rows if fences.get(row.key) != row.held}
 
     def delete(self, key: str, fence: int) -> bool:
         with self._transaction() as connection:
             return (
-                connection.execute(
-                    sessions.delete().where(sessions.c.id == key, sessions.c.fence == fence)
-                ).rowcount
+                connection.execute(sessions.delete().where(sessions.c.id == key, sessions.c.fence == fence)).rowcount
                 > 0
             )
 
-    def list_sessions(self, limit: int, offset: int) -> Sequence[sql.Row[Any]]:
+    def list_sessions(self, limit: int, offset: int) -> Sequence[Any]:
         query = sql.select(sessions.c.id, sessions.c.name, sessions.c.created, sessions.c.summary)
         with self._transaction() as connection:
             return connection.execute(
                 query.order_by(sessions.c.created.desc(), sessions.c.id).limit(limit).offset(offset)
             ).all()
 
-    def save_snapshot(
-        self, key: str, name: str, samples: int, checkpoint: bytes, limit: int
-    ) -> dict[str, Any]:
+    def save_snapshot(self, key: str, name: str, samples: int, checkpoint: bytes, limit: int) -> dict[str, Any]:
         entry = {"name": name, "created": time.time(), "samples": samples}
         with self._transaction() as connection:
             if connection.scalar(
                 sql.select(sql.func.count()).where(snapshots.c.session == key, snapshots.c.name == name)
             ):
-                raise Refusal(
-                    409, f"the session already has a snapshot {name!r}; delete it, or choose another name"
-                )
-            if (
-                connection.scalar(sql.select(sql.func.count()).where(snapshots.c.session == key)) or 0
-            ) >= limit:
+                raise Refusal(409, f"the session already has a snapshot {name!r}; delete it, or choose another name")
+            if (connection.scalar(sql.select(sql.func.count()).where(snapshots.c.session == key)) or 0) >= limit:
                 raise Refusal(429, f"the session has its limit of {limit} snapshots; delete some")
             connection.execute(snapshots.insert().values(session=key, checkpoint=checkpoint, **entry))
         return entry
 
     def list_snapshots(self, key: str) -> list[dict[str, Any]]:
-        query = sql.select(snapshots.c.name, snapshots.c.created, snapshots.c.samples).where(
-            snapshots.c.session == key
-        )
+        query = sql.select(snapshots.c.name, snapshots.c.created, snapshots.c.samples).where(snapshots.c.session == key)
         with self._transaction() as connection:
             return [row._asdict() for row in connection.execute(query.order_by(snapshots.c.created))]
 

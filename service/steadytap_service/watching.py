@@ -38,9 +38,7 @@ class _Publisher:
         self._recent_samples += len(block.x)
         while len(self._recent) > _MESSAGES or self._recent_samples - len(self._recent[0][0].x) >= _SAMPLES:
             self._recent_samples -= len(self._recent.popleft()[0].x)
-        self._events.extend(
-            {"type": event.type, "output_index": event.output_index} for event in output.events
-        )
+        self._events.extend({"type": event.type, "output_index": event.output_index} for event in output.events)
         self._fresh = True
 
     def _frame(self) -> str:

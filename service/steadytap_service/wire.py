@@ -87,9 +87,7 @@ def decode_block(data: bytes, format: str, with_reference: bool) -> Block:
     record = encoding.sample_bytes * (2 if with_reference else 1)
     if len(data) % record:
         layout = "x, d" if with_reference else "x"
-        raise WireError(
-            f"a message holds whole {record}-byte records ({layout} in {format}), not {len(data)} bytes"
-        )
+        raise WireError(f"a message holds whole {record}-byte records ({layout} in {format}), not {len(data)} bytes")
     samples = encoding.decode(data)
     return Block(samples[0::2], samples[1::2]) if with_reference else Block(samples)
 
@@ -145,9 +143,7 @@ def encode_text(**message: Any) -> str:
 
 
 def encode_event(event: Event) -> str:
-    return encode_text(
-        type=event.type, input_index=event.input_index, output_index=event.output_index, **event.details
-    )
+    return encode_text(type=event.type, input_index=event.input_index, output_index=event.output_index, **event.details)
 
 
 def decode_event(message: dict[str, Any]) -> Event:

@@ -74,9 +74,7 @@ def run_job(job: Job, pipe: Connection) -> None:
         gc.enable()
         pipe.send(("done", to_json(steadytap.identify(x, d, progress=report, **settings).to_dict())))
     except ValueError as error:
-        pipe.send(
-            ("refused", (413 if "limit" in str(error) or "too large" in str(error) else 422, explain(error)))
-        )
+        pipe.send(("refused", (413 if "limit" in str(error) or "too large" in str(error) else 422, explain(error))))
     except MemoryError:
         pipe.send(("refused", (413, "the job is too large for the server's memory")))
     except BrokenPipeError:

@@ -12,9 +12,7 @@ from steadytap_client.commands.options import given
 
 def _read_config(text: str) -> dict[str, Any]:
     try:
-        settings = orjson.loads(
-            text if text.lstrip().startswith("{") else Path(text).read_text(encoding="utf-8-sig")
-        )
+        settings = orjson.loads(text if text.lstrip().startswith("{") else Path(text).read_text(encoding="utf-8-sig"))
     except orjson.JSONDecodeError as error:
         raise ValueError(f"--config is not valid JSON: {error}") from None
     if not isinstance(settings, dict) or not isinstance(settings.get("receiver") or {}, dict):
@@ -41,11 +39,7 @@ def complete(settings: dict[str, Any], file_rate: float | None) -> FilterConfig:
     if (receiver := settings.get("receiver")) is not None:
         receiver = ({"sample_rate": file_rate} if file_rate else {}) | receiver
         if ("sample_rate" in receiver) != ("symbol_rate" in receiver):
-            missing = (
-                "--symbol-rate"
-                if "sample_rate" in receiver
-                else "--sample-rate, which the source does not state"
-            )
+            missing = "--symbol-rate" if "sample_rate" in receiver else "--sample-rate, which the source does not state"
             raise ValueError(f"a receiver needs {missing}")
         settings = settings | {"receiver": receiver}
     return FilterConfig.model_validate(settings)

@@ -30,9 +30,7 @@ _FILTERS = {
 }
 
 
-def _stream(
-    client: Client, settings: dict[str, Any], x: Samples, d: Samples | None = None
-) -> tuple[Output, str]:
+def _stream(client: Client, settings: dict[str, Any], x: Samples, d: Samples | None = None) -> tuple[Output, str]:
     with client.stream(client.create_session(**settings)["id"]) as stream:
         started = time.perf_counter()
         output = stream.process(x, d)
@@ -48,17 +46,14 @@ def _receivers(client: Client) -> str:
     for name, settings in _RECEIVERS.items():
         output, rate = _stream(client, settings, x)
         score = score_symbols(output.prediction, sent, _SYMBOLS // 4)
-        lock = next(
-            (f"symbol {event.output_index}" for event in output.events if event.type == "lock"), "never"
-        )
+        lock = next((f"symbol {event.output_index}" for event in output.events if event.type == "lock"), "never")
         rows.append((name, in_db(score.mer_db), f"{score.symbol_errors:.2%}", lock, rate))
     return table(rows)
 
 
 def _filters(client: Client) -> tuple[str, Output]:
     systems = [
-        simulation.system(_SAMPLES, nonlinear=nonlinear, noise="alpha-stable", alpha=1.2)
-        for nonlinear in (False, True)
+        simulation.system(_SAMPLES, nonlinear=nonlinear, noise="alpha-stable", alpha=1.2) for nonlinear in (False, True)
     ]
     rows, outputs, late = [("Filter", "FIR channel", "amplifier", "rate")], [], slice(_SAMPLES // 2, None)
     for name, algorithm in _FILTERS.items():
@@ -93,14 +88,10 @@ def command(watch: bool) -> None:
             with suppress(KeyboardInterrupt):
                 server.process.wait()
             return
-        click.echo(
-            "\n16-QAM with echoes, carrier and clock offset, and impulses 26 dB up on one sample in 400:\n"
-        )
+        click.echo("\n16-QAM with echoes, carrier and clock offset, and impulses 26 dB up on one sample in 400:\n")
         click.echo(_receivers(client))
         comparison, output = _filters(client)
-        click.echo(
-            "\nIdentification in alpha-stable noise (alpha 1.2). NMSE against the noise-free output:\n"
-        )
+        click.echo("\nIdentification in alpha-stable noise (alpha 1.2). NMSE against the noise-free output:\n")
         click.echo(comparison)
         click.echo(
             "\nWhat came back from MCCC-CVKW around an impulse. The kernel stays narrow, so the impulse is ignored:\n"

@@ -44,7 +44,7 @@ def summary_rows(fit: dict[str, Any]) -> list[tuple[str, str]]:
         ("Model", _model_text(fit["model"]["config"])),
         (
             "Fitted",
-            f"{overlap['samples']:,} samples of d from {overlap['first']:,} on (x has {overlap['x_samples']:,}, d has {overlap['d_samples']:,})",
+            "{samples:,} samples of d from {first:,} on (x has {x_samples:,}, d has {d_samples:,})".format(**overlap),
         ),
         ("Delay", f"{fit['delay']} samples to the first tap, {fit['peak_delay']:.2f} to the strongest path"),
         ("Gain", f"{abs(gain):.5g} at {np.angle(gain):.3f} rad"),
@@ -60,15 +60,10 @@ def summary_rows(fit: dict[str, Any]) -> list[tuple[str, str]]:
 def _tried(candidates: list[dict[str, Any]]) -> str:
     ranked = sorted(candidates, key=lambda candidate: candidate["nmse_db"])
     best = [
-        next(c for c in ranked if c["features"] == family)
-        for family in dict.fromkeys(c["features"] for c in ranked)
+        next(c for c in ranked if c["features"] == family) for family in dict.fromkeys(c["features"] for c in ranked)
     ]
-    rows = [
-        (_model_text(candidate), str(candidate["weights"]), in_db(candidate["nmse_db"])) for candidate in best
-    ]
-    return table(
-        [(f"The best of each kind, of {len(candidates)} models tried", "weights", "held out"), *rows]
-    )
+    rows = [(_model_text(candidate), str(candidate["weights"]), in_db(candidate["nmse_db"])) for candidate in best]
+    return table([(f"The best of each kind, of {len(candidates)} models tried", "weights", "held out"), *rows])
 
 
 def _predict(fit: dict[str, Any], source: str, destination: str, format: str | None) -> None:
@@ -98,14 +93,10 @@ def _predict(fit: dict[str, Any], source: str, destination: str, format: str | N
     help="The inputs', if their names do not say.",
 )
 @click.option("--remote", is_flag=True, help="Fit on the server, not here. --server implies it.")
-@click.option(
-    "--session", "session_id", metavar="ID", help="Start a session of this id on the server from the model."
-)
+@click.option("--session", "session_id", metavar="ID", help="Start a session of this id on the server from the model.")
 @server_options
 @options_of(IdentifySettings)
-def command(
-    x: str, d: str | None, output: Path | None, report: str | None, format: str | None, **options: Any
-) -> None:
+def command(x: str, d: str | None, output: Path | None, report: str | None, format: str | None, **options: Any) -> None:
     """Fit a model of the system that turned X into D. The recordings need not be aligned.
 
     Give two files, or one table or array with both signals. FILE.mat:NAME picks a MATLAB variable.
@@ -114,18 +105,14 @@ def command(
 
     check_report_name(report)
     output_format(options["predict"][1] if options["predict"] else "-")
-    settings = IdentifySettings.model_validate(given(IdentifySettings, options)).model_dump(
-        exclude_unset=True
-    )
+    settings = IdentifySettings.model_validate(given(IdentifySettings, options)).model_dump(exclude_unset=True)
     remote, locations = options["remote"] or options["server"], [x, d] if d else [x]
     if output and any(
         Path(location).exists() and output.exists() and output.samefile(location) for location in locations
     ):
         raise click.UsageError(f"the output would overwrite the input {output}")
     with Client(options["server"], options["token"]) as client:
-        with tqdm(
-            desc="reading", bar_format="{desc}: step {n} [{elapsed}]", disable=None, leave=False
-        ) as bar:
+        with tqdm(desc="reading", bar_format="{desc}: step {n} [{elapsed}]", disable=None, leave=False) as bar:
 
             def progress(stage: str) -> None:
                 bar.set_description_str(stage, refresh=False)
@@ -140,9 +127,7 @@ def command(
                 fit = steadytap.identify(inputs, outputs, progress=progress, **settings).to_dict()
         if output:
             output.write_bytes(to_json(fit))
-        text = "\n\n".join(
-            [table(summary_rows(fit)), *([_tried(fit["candidates"])] if fit["candidates"] else [])]
-        )
+        text = "\n\n".join([table(summary_rows(fit)), *([_tried(fit["candidates"])] if fit["candidates"] else [])])
         click.echo(to_json(fit) if options["as_json"] else text)
         if options["session_id"]:
             client.create_session(id=options["session_id"], model=fit["model"])

@@ -44,9 +44,7 @@ def options_of(model: type[BaseModel], without: Collection[str] = ()) -> Callabl
 
 def given(model: type[BaseModel], options: dict[str, Any]) -> dict[str, Any]:
     """The options that belong to this model and that the user gave."""
-    return {
-        name: value for name, value in options.items() if name in model.model_fields and value is not None
-    }
+    return {name: value for name, value in options.items() if name in model.model_fields and value is not None}
 
 
 def server_options(command: Command) -> Command:

@@ -55,9 +55,7 @@ def command() -> None:
     show_default=True,
     help="For alpha-stable noise, the generalized SNR.",
 )
-@click.option(
-    "--alpha", type=click.FloatRange(0.3, 2), default=1.5, show_default=True, help="Of alpha-stable noise."
-)
+@click.option("--alpha", type=click.FloatRange(0.3, 2), default=1.5, show_default=True, help="Of alpha-stable noise.")
 @click.option(
     "--impulse-rate",
     type=_SHARE,
@@ -65,18 +63,14 @@ def command() -> None:
     show_default=True,
     help="The share of samples in impulses or bursts.",
 )
-@click.option(
-    "--impulse-db", type=_DECIBELS, default=20.0, show_default=True, help="Their power over the signal's."
-)
+@click.option("--impulse-db", type=_DECIBELS, default=20.0, show_default=True, help="Their power over the signal's.")
 @click.option("--burst-length", type=click.IntRange(1, 10**6), default=50, show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 def system(x_file: str, d_file: str | None, samples: int, channel: str, response: str, **noise: Any) -> None:
     """White input and a channel's noisy output: to two files, or to one .npy or .csv with both."""
     if d_file is None and not holds_columns(x_file):
         raise click.UsageError("give a second file for d, or one .npy or .csv file")
-    made = simulation.system(
-        samples, response=_complex_list(response), nonlinear=channel == "nonlinear", **noise
-    )
+    made = simulation.system(samples, response=_complex_list(response), nonlinear=channel == "nonlinear", **noise)
     if d_file is None:
         _write(x_file, x=made.x, d=made.d)
     else:
@@ -86,9 +80,7 @@ def system(x_file: str, d_file: str | None, samples: int, channel: str, response
 
 @command.command()
 @click.argument("file")
-@click.option(
-    "--constellation", type=click.Choice(get_args(Constellation)), default="qpsk", show_default=True
-)
+@click.option("--constellation", type=click.Choice(get_args(Constellation)), default="qpsk", show_default=True)
 @click.option("--symbols", type=click.IntRange(1, _MOST_SAMPLES), default=100_000, show_default=True)
 @click.option("--sample-rate", type=float, default=4e6, show_default=True)
 @click.option("--symbol-rate", type=float, default=1e6, show_default=True)
@@ -103,9 +95,7 @@ def system(x_file: str, d_file: str | None, samples: int, channel: str, response
     help="0.35-0.2j at 0.8 symbol and -0.1+0.15j at 2.1.",
 )
 @click.option("--impulse-rate", type=_SHARE, default=0.0, show_default=True, help="The share of samples hit.")
-@click.option(
-    "--impulse-db", type=_DECIBELS, default=26.0, show_default=True, help="Their power over the signal's."
-)
+@click.option("--impulse-db", type=_DECIBELS, default=26.0, show_default=True, help="Their power over the signal's.")
 @click.option(
     "--dc", type=click.FloatRange(-100, 100), default=0.0, show_default=True, help="Against the signal's rms."
 )
@@ -115,14 +105,10 @@ def link(file: str, symbols: int, echoes: bool, dc: float, sent: str | None, **o
     """What a radio delivers of a digital link. FILE may be - for standard output."""
     if options["frequency_offset"] is None:
         options["frequency_offset"] = options["symbol_rate"] / 100
-    signal = ReceiverConfig(
-        **{name: options.pop(name) for name in ReceiverConfig.model_fields if name in options}
-    )
+    signal = ReceiverConfig(**{name: options.pop(name) for name in ReceiverConfig.model_fields if name in options})
     if symbols * signal.samples_per_symbol > _MOST_SAMPLES:
         raise click.UsageError(f"that makes more than the limit of {_MOST_SAMPLES} samples")
-    data = simulation.random_symbols(
-        np.random.default_rng([options["seed"], 1]), symbols, signal.constellation
-    )
+    data = simulation.random_symbols(np.random.default_rng([options["seed"], 1]), symbols, signal.constellation)
     x = simulation.link(
         data,
         samples_per_symbol=signal.samples_per_symbol,

@@ -47,9 +47,7 @@ def _stop_requests() -> Iterator[Event]:
             signal.signal(number, handler)
 
 
-def _open_input(
-    locations: tuple[str, ...], options: SourceOptions, is_receiver: bool, interleaved: bool
-) -> Recording:
+def _open_input(locations: tuple[str, ...], options: SourceOptions, is_receiver: bool, interleaved: bool) -> Recording:
     if len(locations) > (1 if is_receiver else 2):
         raise click.UsageError(
             "a receiver takes one source, x" if is_receiver else "a filter takes two sources, x and d"
@@ -64,9 +62,7 @@ def _open_input(
     return open_source(locations[0], options, 1 if is_receiver else 2)
 
 
-def _existing_session(
-    client: Client, session_id: str | None, settings: dict[str, Any]
-) -> dict[str, Any] | None:
+def _existing_session(client: Client, session_id: str | None, settings: dict[str, Any]) -> dict[str, Any] | None:
     try:
         session: dict[str, Any] | None = client.session(session_id) if session_id else None
     except SteadytapError as error:
@@ -85,9 +81,7 @@ def _fields(config: FilterConfig, fields: str | None, output: str) -> tuple[str,
 class _Run:
     """Feeds a source to a stream. If the source fails, what it gave before is still answered and flushed."""
 
-    def __init__(
-        self, source: Recording, tally: Tally, history: StreamHistory | None, limit: int | None
-    ) -> None:
+    def __init__(self, source: Recording, tally: Tally, history: StreamHistory | None, limit: int | None) -> None:
         self._source, self._tally, self._history, self._limit = source, tally, history, limit
         self.failure: Exception | None = None
 
@@ -113,9 +107,7 @@ class _Run:
 
     def outputs(self, stream: Stream, quiet: bool | None) -> Iterator[Output]:
         total = min(filter(None, (self._source.length, self._limit)), default=None)
-        bar = tqdm(
-            total=total, unit="S", unit_scale=True, disable=quiet, leave=False, miniters=0, mininterval=0.2
-        )
+        bar = tqdm(total=total, unit="S", unit_scale=True, disable=quiet, leave=False, miniters=0, mininterval=0.2)
         with _stop_requests() as stop, bar:
             yield from stream.pipeline(self._chunks(stop, bar))
             yield stream.flush()
@@ -149,9 +141,7 @@ class _Run:
     help="Outputs that the summary's error covers.",
 )
 @click.option("--samples", "limit", type=click.IntRange(1), help="Stop after this many input samples.")
-@click.option(
-    "--progress/--no-progress", default=None, help="Show rate, lock, MER and drops. [default: on a terminal]"
-)
+@click.option("--progress/--no-progress", default=None, help="Show rate, lock, MER and drops. [default: on a terminal]")
 @click.option(
     "--live/--no-live",
     default=None,
@@ -187,8 +177,10 @@ def command(sources: tuple[str, ...], output: str | None, report: str | None, **
     """
     check_report_name(report)
     if output and any(
-        Path(output).with_suffix("") == Path(source).with_suffix("")
-        and format_of(output) == format_of(source) == "sigmf"
+        (
+            Path(output).with_suffix("") == Path(source).with_suffix("")
+            and format_of(output) == format_of(source) == "sigmf"
+        )
         or (Path(output).exists() and Path(source).exists() and Path(output).samefile(source))
         for source in sources
     ):
@@ -203,14 +195,10 @@ def command(sources: tuple[str, ...], output: str | None, report: str | None, **
         source_options = SourceOptions(sample_rate=rate and TypeAdapter(Rate).validate_python(rate), **tuning)
         source = _open_input(sources, source_options, receiver is not None, options["interleaved"])
         config = (
-            complete(settings, source.sample_rate)
-            if settings or not session
-            else FilterConfig(**session["config"])
+            complete(settings, source.sample_rate) if settings or not session else FilterConfig(**session["config"])
         )
         if session and config != FilterConfig(**session["config"]):
-            raise click.UsageError(
-                f"session {session['id']} exists with other settings; leave them out to continue it"
-            )
+            raise click.UsageError(f"session {session['id']} exists with other settings; leave them out to continue it")
         fields = _fields(config, options["fields"], output or "-")
         session = session or client.create_session(
             **config.model_dump(),
@@ -219,14 +207,10 @@ def command(sources: tuple[str, ...], output: str | None, report: str | None, **
         )
         if options["delete"]:
             cleanup.callback(client.delete, session["id"])
-        stream = cleanup.enter_context(
-            client.stream(session["id"], format=source.format)
-        )
+        stream = cleanup.enter_context(client.stream(session["id"], format=source.format))
         record = np.zeros(0, stream.conversation.record)[list(fields)].dtype
         output_rate = (
-            config.receiver.symbol_rate
-            if config.receiver
-            else source_options.sample_rate or source.sample_rate
+            config.receiver.symbol_rate if config.receiver else source_options.sample_rate or source.sample_rate
         )
         write = cleanup.enter_context(open_writer(output, record, output_rate)) if output else None
         tally, history = (

@@ -78,9 +78,7 @@ class Tally:
 
     def summary(self, session: dict[str, Any]) -> dict[str, Any]:
         seconds, (mse, nmse) = time.monotonic() - self._started, _error_figures(self.tail)
-        locked = self._locked_outputs + (
-            self._first_output + self.outputs - self._lock_began if self.locked else 0
-        )
+        locked = self._locked_outputs + (self._first_output + self.outputs - self._lock_began if self.locked else 0)
         quality = (
             {"mer_db": mse and -mse, "locked_outputs": locked}
             if self._is_receiver

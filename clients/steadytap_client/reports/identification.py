@@ -46,8 +46,7 @@ def _error_points(fit: dict[str, Any], errors: Samples) -> list[dict[str, Any]]:
     records["error"], records["kernel_width"] = errors, fit["kernel_width"] or np.inf
     first = fit["overlap"]["first"]
     return [
-        error_view(Output(records[at : at + stride]), True) | {"at": first + at}
-        for at in range(0, len(errors), stride)
+        error_view(Output(records[at : at + stride]), True) | {"at": first + at} for at in range(0, len(errors), stride)
     ]
 
 

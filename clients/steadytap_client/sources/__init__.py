@@ -31,9 +31,7 @@ class SourceOptions:
 def _open_stdin(options: SourceOptions, signals: int) -> Recording:
     if options.format not in ENCODINGS:
         raise RecordingError(f"standard input needs --format: {', '.join(ENCODINGS)} (rtl_sdr gives cu8)")
-    blocks = decode_stream(
-        partial(os.read, sys.stdin.fileno()), ENCODINGS[options.format], "standard input", signals
-    )
+    blocks = decode_stream(partial(os.read, sys.stdin.fileno()), ENCODINGS[options.format], "standard input", signals)
     return Recording("standard input", blocks, format="cf32" if options.format == "cf64" else options.format)
 
 
@@ -42,9 +40,7 @@ def open_source(location: str, options: SourceOptions, signals: int = 1) -> Reco
     scheme, _, address = location.partition("://")
     live = options.live
     if address and signals != 1:
-        raise RecordingError(
-            f"{location} gives one signal: set up a receiver (--constellation, --symbol-rate)"
-        )
+        raise RecordingError(f"{location} gives one signal: set up a receiver (--constellation, --symbol-rate)")
     if address and scheme in ("rtl_tcp", "rtl-tcp"):
         from steadytap_client.sources.rtl_tcp import open_rtl_tcp
 
@@ -59,9 +55,7 @@ def open_source(location: str, options: SourceOptions, signals: int = 1) -> Reco
     else:
         is_stdin = location == "-"
         recording = (
-            _open_stdin(options, signals)
-            if is_stdin
-            else open_recording(location, options.format, signals=signals)
+            _open_stdin(options, signals) if is_stdin else open_recording(location, options.format, signals=signals)
         )
         if stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode) if is_stdin else not Path(location).is_fifo():
             return recording
@@ -83,12 +77,8 @@ def _paired(x: Recording, d: Recording) -> Iterator[Samples | Gap]:
         if isinstance(block, Gap):
             raise RecordingError(f"{(x, d)[side].name} has lost samples, so x and d no longer line up")
         if block is None:
-            if len(waiting[1 - side]) or any(
-                isinstance(rest, Gap) or len(rest) for rest in (x, d)[1 - side].blocks
-            ):
-                raise RecordingError(
-                    f"x and d differ in length: {(x, d)[side].name} ends first, after {count} samples"
-                )
+            if len(waiting[1 - side]) or any(isinstance(rest, Gap) or len(rest) for rest in (x, d)[1 - side].blocks):
+                raise RecordingError(f"x and d differ in length: {(x, d)[side].name} ends first, after {count} samples")
             return
         waiting[side] = block
         common = min(map(len, waiting))

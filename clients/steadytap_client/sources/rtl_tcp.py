@@ -29,9 +29,7 @@ def _commands(options: "SourceOptions", rate: int) -> list[tuple[int, int]]:
     commands = [(_SAMPLE_RATE, rate)]
     if options.frequency is not None:
         if not 0 < options.frequency < 2**32:
-            raise RecordingError(
-                f"the frequency must be above 0 and below 4.29e9 Hz, not {options.frequency:g}"
-            )
+            raise RecordingError(f"the frequency must be above 0 and below 4.29e9 Hz, not {options.frequency:g}")
         commands.append((_FREQUENCY, round(options.frequency)))
     if options.gain is not None:
         commands += [(_GAIN_MODE, 1), (_GAIN, round(10 * options.gain))]

@@ -77,7 +77,7 @@ def open_zeromq(address: str, pull: bool, format: str) -> Recording:
     name = f"zmq+{'pull' if pull else 'sub'}://{address}"
     if format not in ENCODINGS or not urlsplit(f"//{address}").port:
         raise RecordingError(f"{name} needs a host and a port, and one of the formats {', '.join(ENCODINGS)}")
-    socket = zmq.Context.instance().socket(zmq.PULL if pull else zmq.SUB)
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PULL if pull else zmq.SUB)
     socket.linger = 0
     if not pull:
         socket.subscribe(b"")

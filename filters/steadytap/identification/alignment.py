@@ -60,9 +60,7 @@ def _judge(records: Records, lag: int, carrier_offset: float | None) -> Alignmen
     rows = records.liveliest(records.overlap(lag, 1), lag, ENOUGH)
     if len(rows) < 8:
         return Alignment(lag, carrier_offset or 0.0, 0.0)
-    product = (
-        tamed(records.d[rows.start : rows.stop]) * tamed(records.x[rows.start - lag : rows.stop - lag]).conj()
-    )
+    product = tamed(records.d[rows.start : rows.stop]) * tamed(records.x[rows.start - lag : rows.stop - lag]).conj()
     products = (product * rotation(-(carrier_offset or 0), 0, len(product))).astype(np.complex128)
     steady, line = abs(products.mean()) ** 2, strongest_line(products)
     # Neighbouring products are alike in an oversampled signal, so chance is judged on groups of them.

@@ -9,6 +9,7 @@ from steadytap.arrays import Complexes, Samples
 from steadytap.filter import Filter
 from steadytap.identification.model import Model
 from steadytap.json_arrays import json_ready
+from steadytap.views import response_view
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,7 @@ class Fit:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready, as the service answers."""
-        summary = {"features": self.features, "taps": self.taps}
+        response = response_view(self.impulse_response, None)
+        summary = {"features": self.features, "taps": self.taps, "frequency_response": response}
         fields: dict[str, Any] = json_ready(summary | vars(self) | {"model": self.model.to_dict()})
         return fields

@@ -71,9 +71,7 @@ class Model:
                 "the peak of what it was fitted on"
             )
             warnings.warn(message, ExtrapolationWarning, stacklevel=2)
-        outputs = Design(self.config, inputs, self.delay, [range(len(inputs))]).predict(
-            self.weights[::-1].ravel()
-        )
+        outputs = Design(self.config, inputs, self.delay, [range(len(inputs))]).predict(self.weights[::-1].ravel())
         if carrier and self.carrier_offset:
             outputs *= rotation(self.carrier_offset, 0, len(outputs))
         outputs += np.complex64(self.dc)

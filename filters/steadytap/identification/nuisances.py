@@ -60,9 +60,7 @@ def place_taps(records: Records, structure: Structure) -> int:
         centre = min(first for first, score in scores.items() if score >= max(scores.values()) - chance)
         if stride == 1:
             return lag - centre
-        candidates = range(
-            max(centre - stride, 0), min(centre + stride, reach) + 1, stride := max(stride // 4, 1)
-        )
+        candidates = range(max(centre - stride, 0), min(centre + stride, reach) + 1, stride := max(stride // 4, 1))
 
 
 def _remaining_offset(problem: Problem, solution: Solution) -> tuple[float, bool]:
@@ -137,9 +135,7 @@ def shows_dc(records: Records, structure: Structure) -> bool:
     # The errors may be coloured, so their density at DC is judged from block sums.
     size = max(len(errors) // _BLOCKS, 1)
     residue = (errors * trust * problem.constant.conj())[: len(errors) // size * size].astype(np.complex128)
-    density = max(
-        float(np.mean(np.abs(residue.reshape(-1, size).sum(axis=1)) ** 2)) / size, solution.spread**2 / 4
-    )
+    density = max(float(np.mean(np.abs(residue.reshape(-1, size).sum(axis=1)) ** 2)) / size, solution.spread**2 / 4)
     loaded = problem.gram + np.diag(1e-9 * problem.gram.diagonal().real + 1e-9)
     variance = density * np.linalg.solve(loaded, np.eye(len(loaded))[-1])[-1].real
     return bool(abs(solution.weights[-1]) ** 2 > _SIGNIFICANT * variance)

@@ -53,9 +53,7 @@ class Problem:
         self.targets = self._join([records.d[rows.start : rows.stop] for rows in self.ranges])
         self._constant: Samples | None = None
         if structure.carrier_offset:
-            self._constant = self._join(
-                [rotation(-structure.carrier_offset, r.start, len(r)) for r in self.ranges]
-            )
+            self._constant = self._join([rotation(-structure.carrier_offset, r.start, len(r)) for r in self.ranges])
             self.targets = self.targets * self._constant
 
     @staticmethod
@@ -65,9 +63,7 @@ class Problem:
     @property
     def constant(self) -> Samples:
         """What a DC term of one adds to the targets."""
-        return (
-            np.broadcast_to(np.complex64(1), len(self.targets)) if self._constant is None else self._constant
-        )
+        return np.broadcast_to(np.complex64(1), len(self.targets)) if self._constant is None else self._constant
 
     @cached_property
     def usable(self) -> Flags:
@@ -76,8 +72,7 @@ class Problem:
         for rows in self.ranges:
             flags = np.ones(len(rows), np.bool_)
             flags[
-                records.invalid_d[(records.invalid_d >= rows.start) & (records.invalid_d < rows.stop)]
-                - rows.start
+                records.invalid_d[(records.invalid_d >= rows.start) & (records.invalid_d < rows.stop)] - rows.start
             ] = False
             if len(records.invalid_x):
                 newest = np.arange(rows.start, rows.stop) - structure.delay
@@ -109,10 +104,7 @@ class Problem:
     @cached_property
     def _level_edges(self) -> Floats:
         quantiles = [quantile for quantile in _LEVEL_QUANTILES if (1 - quantile) * len(self.telling) >= 40]
-        edges: Floats = (
-            np.unique(np.quantile(self._envelope(self.telling), quantiles)) if quantiles else np.zeros(0)
-        )
-        return edges
+        return np.unique(np.quantile(self._envelope(self.telling), quantiles) if quantiles else []).astype(np.float32)
 
     @cached_property
     def telling_by_level(self) -> list[Integers]:

@@ -87,9 +87,7 @@ def _find_structure(records: Records, settings: IdentifySettings) -> Structure:
     structure = Structure(_scaled(shape, records), settings.delay or 0, lag=0)
     _rows_for(
         records,
-        structure
-        if settings.delay is not None
-        else replace(structure, delay=min(len(records.d) - len(records.x), 0)),
+        structure if settings.delay is not None else replace(structure, delay=min(len(records.d) - len(records.x), 0)),
     )
     if settings.delay is None:
         lag, offset, _ = align(records, settings.carrier_offset)
@@ -101,11 +99,7 @@ def _find_structure(records: Records, settings: IdentifySettings) -> Structure:
     if settings.delay is None:
         _rows_for(records, replace(structure, delay=lag))
         structure = replace(structure, delay=nuisances.place_taps(records, structure))
-    if (
-        settings.features != "auto"
-        or len(_rows_for(records, structure)) < 100 * shape.taps
-        or shape.taps > 64
-    ):
+    if settings.features != "auto" or len(_rows_for(records, structure)) < 100 * shape.taps or shape.taps > 64:
         return _settle_nuisances(records, settings, structure)
     # Under a linear model, distortion would hide a small offset, which would then mislead the search.
     pilot = _scaled(FilterConfig(features="polynomial", taps=shape.taps + 2), records)
@@ -119,9 +113,7 @@ def _settle_nuisances(records: Records, settings: IdentifySettings, structure: S
     if settings.carrier_offset is None:
         offset = nuisances.refine_carrier(records, replace(structure, dc=settings.dc is not False))
         structure = replace(structure, carrier_offset=offset)
-    return replace(
-        structure, dc=nuisances.shows_dc(records, structure) if settings.dc is None else settings.dc
-    )
+    return replace(structure, dc=nuisances.shows_dc(records, structure) if settings.dc is None else settings.dc)
 
 
 def _score(problem: Problem, errors: Samples, inliers: Flags | None = None) -> _Score:
@@ -130,9 +122,7 @@ def _score(problem: Problem, errors: Samples, inliers: Flags | None = None) -> _
         inliers = problem.usable & ~Spread(problem, errors).outliers(errors)
 
     def ratio_db(kept: Flags) -> float:
-        error, reference = (
-            float(np.sum(values, where=kept, dtype=np.float64)) for values in (squares, references)
-        )
+        error, reference = (float(np.sum(values, where=kept, dtype=np.float64)) for values in (squares, references))
         return float(10 * np.log10(error / reference + 1e-20)) if reference > 0 else 0.0
 
     return _Score(ratio_db(problem.usable), ratio_db(inliers), inliers)
@@ -153,9 +143,7 @@ def _check_relation(problem: Problem, errors: Samples, inliers: Flags) -> None:
         )
 
 
-def _baseline(
-    records: Records, structure: Structure, training: list[range], held: Problem, inliers: Flags
-) -> _Score:
+def _baseline(records: Records, structure: Structure, training: list[range], held: Problem, inliers: Flags) -> _Score:
     shape = _scaled(FilterConfig(taps=structure.shape.taps), records)
     linear = replace(structure, shape=shape)
     solution = solve(Problem(records, linear, training), robust=False)
@@ -169,9 +157,7 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
     # The check needs no more than this; only the final fit takes every sample.
     checked = records.liveliest(rows, structure.delay, max(4 * ENOUGH, 200 * structure.unknowns))
     training, held_out = (
-        split_rows(records, checked, structure.lag)
-        if len(rows) >= 2 * structure.unknowns + 20
-        else ([rows], [rows])
+        split_rows(records, checked, structure.lag) if len(rows) >= 2 * structure.unknowns + 20 else ([rows], [rows])
     )
     trial = solve(Problem(records, structure, training), robust=robust, kernel_width=width, tick=tick)
     held, whole = Problem(records, structure, held_out), Problem(records, structure, [rows])
@@ -185,9 +171,7 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
     curves = None
     if settings.method == "online":
         config = settings.online_filter(structure.shape)
-        weights, errors, curves = run_online(
-            whole, config, complex(trial.weights[-1]) if structure.dc else 0j
-        )
+        weights, errors, curves = run_online(whole, config, complex(trial.weights[-1]) if structure.dc else 0j)
         solution = Solution(weights, trial.spread, float(curves["kernel_width"][-1]))
         last_fifth = Problem(records, structure, [rows[-max(len(rows) // 5, 1) :]])
         held_score = _score(last_fifth, errors[-len(last_fifth.targets) :])

@@ -58,11 +58,7 @@ class Records:
         for name, values in (("x", x), ("d", d)):
             samples = as_samples(values, name)
             if not 0 < len(samples) <= MAX_SAMPLES:
-                size = (
-                    f"has {len(samples)} samples, and the limit is {MAX_SAMPLES}"
-                    if len(samples)
-                    else "is empty"
-                )
+                size = f"has {len(samples)} samples, and the limit is {MAX_SAMPLES}" if len(samples) else "is empty"
                 raise IdentificationError(f"{name} {size}")
             cleaned.append(without_invalid(samples))
             if typical_rms(cleaned[-1][0]) == 0:

@@ -50,11 +50,7 @@ class Trial:
 def _neighbours(ladder: tuple[Any, ...], value: Any) -> list[Any]:
     """The next two rungs up, since one alone may add nothing, and the next one down."""
     at = (
-        ladder.index(value)
-        if value in ladder
-        else int(np.searchsorted(ladder, value))
-        if isinstance(value, int)
-        else 0
+        ladder.index(value) if value in ladder else int(np.searchsorted(ladder, value)) if isinstance(value, int) else 0
     )
     return [ladder[rung] for rung in (at + 1, at + 2, at - 1) if 0 <= rung < len(ladder)]
 
@@ -113,10 +109,10 @@ class Search:
         visited = {best}
         while True:
             for candidate in moves(best):
-                if candidate and self._spent < _BUDGET and self._try(candidate):
-                    # Carry on from an improvement at once: its neighbours matter more than the old ones.
-                    if (leader := self._leader()) not in visited and moves != self._families:
-                        break
+                tried = candidate and self._spent < _BUDGET and self._try(candidate)
+                # Carry on from an improvement at once: its neighbours matter more than the old ones.
+                if tried and self._leader() not in visited and moves != self._families:
+                    break
             leader = self._leader()
             if leader in visited:
                 return leader
@@ -134,15 +130,12 @@ class Search:
         reference = np.concatenate([powers(self._records.d[rows.start : rows.stop]) for rows in self._held])
         total = float(reference[kept].sum(dtype=np.float64)) + 1e-300
         return {
-            t.structure: float(10 * np.log10(t.squares[kept].sum(dtype=np.float64) / total + 1e-13))
-            for t in trials
+            t.structure: float(10 * np.log10(t.squares[kept].sum(dtype=np.float64) / total + 1e-13)) for t in trials
         }
 
     def _leader(self) -> Structure:
         scores = self._scores()
-        close = [
-            structure for structure, score in scores.items() if score <= min(scores.values()) + MARGIN_DB
-        ]
+        close = [structure for structure, score in scores.items() if score <= min(scores.values()) + MARGIN_DB]
         return min(close, key=lambda structure: (structure.unknowns, scores[structure]))
 
     def _try(self, structure: Structure) -> bool:
@@ -173,15 +166,9 @@ class Search:
     def _reshape(self, structure: Structure, delay: int | None = None, **changes: Any) -> Structure | None:
         """The same model with some changes, unless they go against a given setting or make no model."""
         settings = self._settings
-        if any(
-            getattr(settings, name) not in (None, value)
-            for name, value in changes.items()
-            if name in SHAPE_FIELDS
-        ):
+        if any(getattr(settings, name) not in (None, value) for name, value in changes.items() if name in SHAPE_FIELDS):
             return None
-        fields = (
-            dict(structure.shape) | {"input_scale": self._records.x_rms, "kernel_parameter": None} | changes
-        )
+        fields = dict(structure.shape) | {"input_scale": self._records.x_rms, "kernel_parameter": None} | changes
         if fields["features"] in ("linear", "widely_linear"):
             features = "widely_linear" if fields["conjugate"] else "linear"
             fields |= {
@@ -192,9 +179,7 @@ class Search:
                 "cross_lags": 1,
             }
         elif "features" in changes:
-            fields |= {
-                name: value for name in SHAPE_FIELDS[1:] if (value := getattr(settings, name)) is not None
-            }
+            fields |= {name: value for name in SHAPE_FIELDS[1:] if (value := getattr(settings, name)) is not None}
         if fields["features"] != "reduced_gaussian":
             fields |= {"form": "envelope", "kernel_parameter": None}
         if fields["kernel_parameter"]:
@@ -208,18 +193,14 @@ class Search:
     def _families(self, best: Structure) -> Iterator[Structure | None]:
         for features, form in _FAMILIES:
             if (features, form) != (best.shape.features, best.shape.form):
-                yield self._reshape(
-                    best, features=features, form=form, cross_degree=self._settings.cross_degree or 0
-                )
+                yield self._reshape(best, features=features, form=form, cross_degree=self._settings.cross_degree or 0)
 
     def _lengths(self, best: Structure) -> Iterator[Structure | None]:
         before, after = self._lag - best.delay, best.delay + best.shape.taps - 1 - self._lag
         if self._settings.delay is None:
             for count in _neighbours(_BEFORE, before):
                 if count <= self._room:
-                    yield self._reshape(
-                        best, self._lag - count, taps=self._settings.taps or count + 1 + after
-                    )
+                    yield self._reshape(best, self._lag - count, taps=self._settings.taps or count + 1 + after)
         for count in _neighbours(_AFTER, after):
             if count <= self._room and before + count >= 0:
                 yield self._reshape(best, taps=before + 1 + count)
@@ -231,9 +212,7 @@ class Search:
         errors[Spread(problem, errors).outliers(errors)] = 0
         lags = np.arange(self._lag - min(self._room, _BEFORE[-1]), self._lag + self._room + 1)
         wide = FilterConfig(taps=len(lags), input_scale=self._records.x_rms)
-        strength = (
-            np.abs(Design(wide, self._records.x, int(lags[0]), problem.ranges).project(errors)[::-1]) ** 2
-        )
+        strength = np.abs(Design(wide, self._records.x, int(lags[0]), problem.ranges).project(errors)[::-1]) ** 2
         first, last = best.delay, best.delay + best.shape.taps - 1
         outside = (lags < first) | (lags > last)
         if outside.sum() > 16:
@@ -255,9 +234,7 @@ class Search:
             yield self._reshape(best, cross_degree=degree, cross_lags=lags)
         if shape.features != "reduced_gaussian" or shape.form == "split":
             # Products that carry phase exist in this family alone, and it may win only with them.
-            yield self._reshape(
-                best, features="reduced_gaussian", form="envelope", cross_degree=3, cross_lags=1
-            )
+            yield self._reshape(best, features="reduced_gaussian", form="envelope", cross_degree=3, cross_lags=1)
 
     def _extras(self, best: Structure) -> Iterator[Structure | None]:
         yield self._reshape(best, conjugate=not best.shape.conjugate)

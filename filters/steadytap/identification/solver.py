@@ -46,7 +46,7 @@ def _scatter(relative_squares: Floats, width: float, is_real: bool) -> float:
     squares = np.minimum(relative_squares, 1e4)
     trust = correntropy(squares, width)
     slope = np.mean(trust * (1 - squares / width**2 * (1 if is_real else 0.5)))
-    return float(np.mean(trust**2 * squares) / max(slope, 1e-3) ** 2)
+    return float(np.mean(trust**2 * squares) / max(float(slope), 1e-3) ** 2)
 
 
 class _Iteration:
@@ -73,13 +73,9 @@ class _Iteration:
         self.errors *= trust
         gradient = problem.project(self.errors) - ridge * self.weights
         try:
-            change = cho_solve(
-                cho_factor(gram, overwrite_a=True, check_finite=False), gradient, check_finite=False
-            )
+            change = cho_solve(cho_factor(gram, overwrite_a=True, check_finite=False), gradient, check_finite=False)
         except LinAlgError:
-            raise IdentificationError(
-                "the fit cannot be solved: the input does not excite this model"
-            ) from None
+            raise IdentificationError("the fit cannot be solved: the input does not excite this model") from None
         self.weights = self.weights + change
         self._measure()
         return bool(np.vdot(change, gradient).real < _SETTLED * unknowns * self.spread.typical**2)

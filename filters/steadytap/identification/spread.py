@@ -47,9 +47,7 @@ class Spread:
     def relative_squares(self, errors: Samples) -> Floats:
         scales = (1 / self._by_level).astype(np.float32)
         with np.errstate(over="ignore"):
-            return powers(
-                np.abs(errors) * (scales[self._problem.input_levels] if self.depends_on_input else scales[0])
-            )
+            return powers(np.abs(errors) * (scales[self._problem.input_levels] if self.depends_on_input else scales[0]))
 
     def outliers(self, errors: Samples) -> Flags:
         return self.relative_squares(errors) > OUTLIER**2

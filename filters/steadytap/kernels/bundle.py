@@ -83,9 +83,7 @@ def _unbox(bundle: _BundleType, value: Any, call: Any) -> Any:
 
 def _read_member(context: Any, builder: Any, bundle: _BundleType, table: Any, name: str) -> Any:
     def word(offset: int) -> Any:
-        value = builder.load(
-            builder.gep(table, [cgutils.intp_t(_WORDS * list(bundle.members).index(name) + offset)])
-        )
+        value = builder.load(builder.gep(table, [cgutils.intp_t(_WORDS * list(bundle.members).index(name) + offset)]))
         # The table never changes, so LLVM may hoist these loads out of loops that write to memory.
         value.set_metadata("invariant.load", ir.Module.add_metadata(builder.module, []))
         return value

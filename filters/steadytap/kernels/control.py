@@ -24,6 +24,8 @@ _AVERAGED_TICKS = 32
 _STALLED_TICKS = 12
 _DIVERGING_TICKS = 8
 _WRECKED = 1e17
+# A tick whose error power is below this many times the usual one held no impulse.
+_CALM = 4.0
 # Keeps the averages of exact zeros from decaying into denormal numbers.
 _TRACE = 1e-60
 
@@ -60,9 +62,7 @@ def _guard_given_step(core: Core) -> None:
     unstable = _may_diverge(core) and main.step * main.feature_energy > main.count
     worse = unstable and main.error_energy > 100 * main.reference_energy
     state.worse_ticks = state.worse_ticks + 1 if worse else 0
-    width_is_ours = settings.width_rule == CVKW or (
-        settings.width_rule != NO_WIDTH and settings.kernel_width == 0
-    )
+    width_is_ours = settings.width_rule == CVKW or (settings.width_rule != NO_WIDTH and settings.kernel_width == 0)
     if state.worse_ticks >= _DIVERGING_TICKS:
         _give_up(core)
     elif main.capped >= _STALLED_TICKS and width_is_ours:
@@ -81,8 +81,13 @@ def _average(core: Core) -> None:
         # One wild input must not hold the step down for long.
         power = min(power, 16 * state.feature_power)
     state.feature_power += share * (power - state.feature_power)
-    state.error_power += share * (min(main.error_energy / main.count, 1e37) + _TRACE - state.error_power)
-    state.reference_power += share * (main.reference_energy / main.count + _TRACE - state.reference_power)
+    error = min(main.error_energy / main.count, 1e37) + _TRACE
+    reference = min(main.reference_energy / main.count, 1e37) + _TRACE
+    state.error_power += share * (error - state.error_power)
+    state.reference_power += share * (reference - state.reference_power)
+    if state.ticks == 1 or error < _CALM * main.spread * main.spread:
+        state.calm_error_power += share * (error - state.calm_error_power)
+        state.calm_reference_power += share * (reference - state.calm_reference_power)
 
 
 @inline

@@ -26,7 +26,7 @@ def slot_of(core: Core, output: int) -> int:
 @inline
 def window_of(core: Core, slot: int) -> int:
     """Where in `line` the padded feature vector starts whose newest frame is at `slot`."""
-    return LANES + (slot + 1) * core.settings.frame - core.weights.shape[1]
+    return LANES + (slot + 1) * core.settings.frame - len(core.weights[0])
 
 
 @inline

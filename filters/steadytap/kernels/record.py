@@ -6,7 +6,7 @@ through a `Bundle`, and whose values a snapshot saves by name.
 
 from ctypes import Structure
 from functools import cache
-from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -31,12 +31,12 @@ _COUNT = Range(0, 2**60)
 
 class Field(NamedTuple):
     kind: type
-    storage: type[np.generic]
+    storage: Any
     allowed: Range
 
 
 @cache
-def fields_of(declared: type[Record]) -> dict[str, Field]:
+def fields_of(declared: type) -> dict[str, Field]:
     fields = {}
     for name, hint in get_type_hints(declared, include_extras=True).items():
         kind, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)
@@ -48,13 +48,11 @@ def fields_of(declared: type[Record]) -> dict[str, Field]:
 
 
 @cache
-def _structure_of(declared: type[Record]) -> type[Structure]:
-    layout = [
-        (name, np.ctypeslib.as_ctypes_type(field.storage)) for name, field in fields_of(declared).items()
-    ]
+def _structure_of(declared: type) -> type[Structure]:
+    layout = [(name, np.ctypeslib.as_ctypes_type(field.storage)) for name, field in fields_of(declared).items()]
     return type(declared.__name__, (Structure,), {"_fields_": layout, "__slots__": (), "declared": declared})
 
 
 def new(declared: type[Declared], **values: float) -> Declared:
     """A record with the given values, and zeros in its other fields."""
-    return cast(Declared, _structure_of(declared)(**values))
+    return cast(Declared, _structure_of(cast(type, declared))(**values))

@@ -57,9 +57,7 @@ def update_recursive(core: Core, window: int, error: complex, weight: float, pow
         loosest = _loosest(core, max(f64(power), core.state.feature_power))
         for row in range(size):
             # Weights that are already good must not be thrown about by the first few samples.
-            inverse[row, padding + row] = loosest / (
-                1 + _LOOSEST * abs(core.state.seeded_age) / _SEEDED_DOUBT
-            )
+            inverse[row, padding + row] = loosest / (1 + _LOOSEST * abs(core.state.seeded_age) / _SEEDED_DOUBT)
         core.state.seeded_age = 0.0
     for k in range(padding, padding + size):
         scratch[_REGRESSOR, k] = core.line[0, window + k]

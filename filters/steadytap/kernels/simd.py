@@ -69,9 +69,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(
-        vector, vector, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order)
-    )
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order))
 
 
 def _load(typing: Any, array: Any, row: Any, column: Any) -> Any:
@@ -94,9 +92,7 @@ def _splat(typing: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        return _shuffle(
-            builder, builder.insert_element(empty, values[0], ir.IntType(32)(0)), [0] * vector.count
-        )
+        return _shuffle(builder, builder.insert_element(empty, values[0], ir.IntType(32)(0)), [0] * vector.count)
 
     return vector(value), generate
 
@@ -106,9 +102,7 @@ def _fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(values[0].type, [values[0].type] * 3)
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.{name}"), values
-        )
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.{name}"), values)
 
     return left(left, left, left), generate
 
@@ -156,9 +150,7 @@ def _times_power_of_two(typing: Any, value: Any, rounded: Any) -> Any:
 def _next_vector(typing: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         word = values[0].type
-        return builder.asm(
-            ir.FunctionType(word, [word]), "", "=r,0", [builder.add(values[0], word(LANES))], False
-        )
+        return builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [builder.add(values[0], word(LANES))], False)
 
     return types.intp(types.intp), generate
 

@@ -91,6 +91,9 @@ class State(Record):
     event: Annotated[int, Range(0, DIVERGED)]
     error_power: float
     reference_power: float
+    # The same two, over the ticks that no impulse hit.
+    calm_error_power: float
+    calm_reference_power: float
 
 
 class Core(Bundle):

@@ -32,9 +32,7 @@ _TINY = 1e-30
 @inline
 def scheduled_step(core: Core) -> float:
     settings = core.settings
-    return clamp(
-        _SCHEDULE * settings.weights / max(core.state.age, 1.0), settings.last_step, settings.first_step
-    )
+    return clamp(_SCHEDULE * settings.weights / max(core.state.age, 1.0), settings.last_step, settings.first_step)
 
 
 @inline

@@ -26,9 +26,7 @@ class Alphabet:
         self.is_flat = bool(abs(np.mean(points**2)) > 0.5)
         self.harmonic, self._harmonic_weights = self._strongest_harmonic()
         #: How many turns map the points onto themselves.
-        self.symmetry = max(
-            n for n in range(1, self.harmonic + 1) if self.harmonic % n == 0 and self._repeats(n)
-        )
+        self.symmetry = max(n for n in range(1, self.harmonic + 1) if self.harmonic % n == 0 and self._repeats(n))
         rectangular = constellation == "bpsk" or constellation in GRID_SIDES
         decoy = np.exp(1j * np.pi / self.harmonic)
         grid = new(
@@ -77,9 +75,7 @@ class Alphabet:
         return bool(np.abs(turned[:, None] - self.points).min(axis=1).max() < self.least_distance / 8)
 
     def _radius_bins(self, symbols: Complexes) -> np.ndarray[tuple[int], np.dtype[np.intp]]:
-        return np.minimum(np.abs(symbols) * (_RADIUS_BINS / (1.5 * self.peak)), _RADIUS_BINS - 1).astype(
-            np.intp
-        )
+        return np.minimum(np.abs(symbols) * (_RADIUS_BINS / (1.5 * self.peak)), _RADIUS_BINS - 1).astype(np.intp)
 
     def _strongest_harmonic(self) -> tuple[int, Complexes]:
         """The `m` for which `exp(j m angle)` is most predictable from the radius, and that prediction.

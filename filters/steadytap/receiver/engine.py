@@ -121,8 +121,7 @@ class Receiver:
             "resampler.filled": plan.kept <= filled <= stages.history.shape[1],
             "sync.position": -4 * TICK * plan.inputs < behind <= plan.lookahead,
             "sync.step": plan.inputs > 1 or stages.sync.step == 1,
-            "scout.position": not stages.scout.found
-            or 0 <= filled - stages.scout.position < 2 * plan.lookahead,
+            "scout.position": not stages.scout.found or 0 <= filled - stages.scout.position < 2 * plan.lookahead,
             "loops.training_at": stages.loops.training_at <= len(stages.training),
             "watch.emitted": 0 <= self.outputs - self._equalized <= 2 * plan.lookahead + 8 * TICK,
         }
@@ -147,7 +146,8 @@ class Receiver:
 
     def _run(self, x: Samples, end: float = np.inf) -> tuple[Floats, list[Event]]:
         """Take in all of `x`. What would happen at or after the input index `end` is not acted on."""
-        out, done, events = self._allocate(1.03 * len(x) / self._settings.samples_per_symbol), 0, []
+        out, done = self._allocate(1.03 * len(x) / self._settings.samples_per_symbol), 0
+        events: list[Event] = []
         while True:
             taken, given, request = run_receiver(self.stages, x, out[done:])
             x, done = x[taken:], done + given
@@ -180,8 +180,7 @@ class Receiver:
     def _input_index(self, position: float) -> float:
         intake = self.stages.intake
         return float(
-            intake.first_sample
-            + (position + intake.dropped - first_position(self.stages)) * self.stages.plan.ratio
+            intake.first_sample + (position + intake.dropped - first_position(self.stages)) * self.stages.plan.ratio
         )
 
     def _event(self, kind: EventType, ahead: int = 0, **details: Any) -> Event:
@@ -189,9 +188,7 @@ class Receiver:
         return Event(kind, max(round(index), 0), self._equalized + ahead, details)
 
     def _lock_event(self, ahead: int = 0) -> Event:
-        return self._event(
-            "lock", ahead, mer_db=decibels(1.0, self.stages.watch.error_power), **self._offsets()
-        )
+        return self._event("lock", ahead, mer_db=decibels(1.0, self.stages.watch.error_power), **self._offsets())
 
     def _offsets(self) -> dict[str, float]:
         stages, settings = self.stages, self._settings
@@ -225,9 +222,7 @@ class Receiver:
                 retune_mixer(stages)
                 watch.searched, watch.next_attempt = 0, 2 * FIRST_ATTEMPT + stages.plan.lookahead
         elif solution := attempt.solution:
-            start = round(
-                (here.position - solution.reading.position) / (here.per_symbol * solution.reading.step)
-            )
+            start = round((here.position - solution.reading.position) / (here.per_symbol * solution.reading.step))
             hand_over(self.core, self._mix, solution, start)
             stages.loops.odd = start % 2 == 1
             watch.mode, watch.evidence, watch.bad_runs, watch.usual_score = state.VERIFYING, 10.0, 0, 0.0
@@ -281,10 +276,6 @@ class Receiver:
             loops.turn_real, loops.turn_imag = turn.real, turn.imag
         loops.training_at, loops.odd = -ahead, self._alphabet.is_turned(known[0]) != (ahead % 2 == 1)
         watch.mode, watch.evidence, watch.bad_runs, watch.resolved = state.LOCKED, FULL_EVIDENCE, 0, True
-        scout.scanned = (
-            scout.position + (len(stages.training) * (1 - state.CLOCK_RANGE) - 2) * stages.plan.inputs
-        )
-        preamble = self._event(
-            "preamble", ahead, symbols=len(stages.training), mer_db=decibels(1.0, error_power)
-        )
+        scout.scanned = scout.position + (len(stages.training) * (1 - state.CLOCK_RANGE) - 2) * stages.plan.inputs
+        preamble = self._event("preamble", ahead, symbols=len(stages.training), mer_db=decibels(1.0, error_power))
         return [preamble] if was_locked else [preamble, self._lock_event(ahead)]

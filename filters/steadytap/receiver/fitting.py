@@ -63,9 +63,7 @@ class Reading(NamedTuple):
     def samples(self, count: int, density: int = 1) -> Samples:
         """Matched filter outputs from `position` on, `density` times as close as the equalizer takes them."""
         out = np.empty(count, np.complex64)
-        read_history(
-            self.stages, self.position, self.step / density, self.frequency, self.phase, self.gain, out
-        )
+        read_history(self.stages, self.position, self.step / density, self.frequency, self.phase, self.gain, out)
         return out
 
     def regressors(self, symbols: int) -> Samples:
@@ -77,9 +75,7 @@ class Reading(NamedTuple):
     def columns(self, reach: int) -> slice:
         """The taps within `reach` symbols of the main one."""
         samples = min(reach, _LONGEST_REACH) * self.per_symbol
-        return slice(
-            max(self.main_tap - samples, 0), min(self.main_tap + samples + 1, self.taps * self.per_symbol)
-        )
+        return slice(max(self.main_tap - samples, 0), min(self.main_tap + samples + 1, self.taps * self.per_symbol))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Starting the symbol loop from what an acquisition has found."""
 
-
 import numpy as np
 
 from steadytap.arrays import Complexes
@@ -22,9 +21,7 @@ def identity_mix(core: AdaptiveCore) -> Complexes:
     base = core.memory.settings.base_channels
     plain = core.config.model_copy(update={"receiver": None, "input_scale": core.memory.settings.input_scale})
     channels = feature_channels(plain, samples)[:, :base].astype(np.complex128)
-    mix[:base] = np.linalg.solve(
-        channels.conj().T @ channels + 1e-3 * np.eye(base), channels.conj().T @ samples
-    )
+    mix[:base] = np.linalg.solve(channels.conj().T @ channels + 1e-3 * np.eye(base), channels.conj().T @ samples)
     return mix / core.memory.settings.input_scale
 
 
@@ -61,9 +58,7 @@ def _fill_line(core: AdaptiveCore, reading: Reading, past: Complexes) -> None:
     depth, per_symbol = settings.memory, reading.per_symbol
     end = depth + memory.state.outputs % LAP
     first = reading.stages.plan.cursor - depth - (per_symbol - 1) / per_symbol
-    memory.inputs[(end - depth) * per_symbol : end * per_symbol] = reading.later(first).samples(
-        depth * per_symbol
-    )
+    memory.inputs[(end - depth) * per_symbol : end * per_symbol] = reading.later(first).samples(depth * per_symbol)
     refresh_line(memory)
     if reading.stages.plan.feedback:
         # Each frame holds the symbol before its own.
@@ -87,7 +82,7 @@ def hand_over(core: AdaptiveCore, mix: Complexes, solution: Solution, start: int
     sync, loops = stages.sync, stages.loops
     sync.position, sync.step, sync.gain = reading.position, reading.step, reading.gain
     sync.frequency, sync.phase = reading.frequency, reading.phase % 1
-    stages.watch.acquired = True
+    stages.watch.acquired, stages.watch.power_excess = True, 0.0
     loops.turn_real, loops.turn_imag = turn.real, turn.imag
     loops.rate = loops.sensitivity = loops.last_error_real = loops.last_error_imag = 0
     loops.bandwidth, loops.timing_age = FIRST_BANDWIDTH, count / TICK

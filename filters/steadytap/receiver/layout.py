@@ -85,9 +85,7 @@ def lay_out(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet) ->
     cursor = (taps * 5 if settings.decision_feedback else taps * 3) // 8
     scouting = max(2 * SCAN + len(template), min(len(training), LONGEST_FIT)) + 16 if len(training) else 0
     lookahead = ceil((TICK + cursor + scouting + 2) * inputs * (1 + state.CLOCK_RANGE)) + matched.shape[1]
-    looked_back = (
-        (longest_window(alphabet) + core.memory.settings.memory + 8) * inputs * (1 + state.CLOCK_RANGE)
-    )
+    looked_back = (longest_window(alphabet) + core.memory.settings.memory + 8) * inputs * (1 + state.CLOCK_RANGE)
     kept = _whole_vectors(looked_back + matched.shape[1] + lookahead + 64 * inputs)
     scouted = (SCAN + len(template) + 1) * inputs
     plan = new(

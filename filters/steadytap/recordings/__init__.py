@@ -104,7 +104,5 @@ def read_pair(
 def common_rate(recordings: Sequence[Recording]) -> float | None:
     rates = sorted({recording.sample_rate for recording in recordings if recording.sample_rate})
     if len(rates) > 1:
-        raise RecordingError(
-            f"the recordings have different sample rates, {rates[0]:g} and {rates[1]:g}; resample one"
-        )
+        raise RecordingError(f"the recordings have different sample rates, {rates[0]:g} and {rates[1]:g}; resample one")
     return rates[0] if rates else None

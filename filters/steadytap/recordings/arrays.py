@@ -16,12 +16,8 @@ _MOST_MAT_VALUES = 200_000_000
 
 def _from_array(array: NDArray[Any], name: str, signals: int) -> Recording:
     if array.dtype.kind not in "iufc" or array.ndim not in (1, 2):
-        raise RecordingError(
-            f"{name} must hold a vector or a matrix of numbers, not {array.dtype} {array.shape}"
-        )
-    table = (
-        array[:, None] if array.ndim == 1 else array.T if array.shape[0] < min(array.shape[1], 5) else array
-    )
+        raise RecordingError(f"{name} must hold a vector or a matrix of numbers, not {array.dtype} {array.shape}")
+    table = array[:, None] if array.ndim == 1 else array.T if array.shape[0] < min(array.shape[1], 5) else array
     columns = choose_columns(None, table.shape[1], table.dtype.kind == "c", signals, name)
     blocks = (assemble(table[start : start + BLOCK], columns) for start in range(0, len(table), BLOCK))
     return Recording(name, blocks, len(table))
@@ -57,9 +53,7 @@ def _choose_variables(vectors: list[str], wanted: list[str], name: str) -> list[
         return [matches[0] for matches in chosen]
     if len(wanted) == 1 and sorted(map(sorted, map(roles_of, vectors))) == [["imag"], ["real"]]:
         return sorted(vectors, key=lambda vector: "imag" in roles_of(vector))
-    raise RecordingError(
-        f"{name} holds the arrays {', '.join(vectors) or '(none)'}; choose one as {name}:NAME"
-    )
+    raise RecordingError(f"{name} holds the arrays {', '.join(vectors) or '(none)'}; choose one as {name}:NAME")
 
 
 def open_mat(path: Path, name: str, signals: int, variable: str | None = None) -> Recording:
@@ -67,13 +61,9 @@ def open_mat(path: Path, name: str, signals: int, variable: str | None = None) -
 
     try:
         sizes = {
-            entry[0]: int(np.prod(entry[1]))
-            for entry in whosmat(path)
-            if entry[2] not in ("char", "cell", "struct")
+            entry[0]: int(np.prod(entry[1])) for entry in whosmat(path) if entry[2] not in ("char", "cell", "struct")
         }
-        contents = (
-            loadmat(path, variable_names=list(sizes)) if sum(sizes.values()) <= _MOST_MAT_VALUES else None
-        )
+        contents = loadmat(path, variable_names=list(sizes)) if sum(sizes.values()) <= _MOST_MAT_VALUES else None
     except NotImplementedError:
         raise RecordingError(f"{name} is a MATLAB 7.3 file; save it again with save(..., '-v7')") from None
     except Exception as error:  # SciPy's reader raises nearly anything on a damaged file.
@@ -83,18 +73,12 @@ def open_mat(path: Path, name: str, signals: int, variable: str | None = None) -
     vectors = [key for key, size in sizes.items() if size > 1]
     if variable is not None and variable not in vectors:
         raise RecordingError(f"{name} has no array {variable}, only {', '.join(vectors) or 'scalars'}")
-    chosen = (
-        [variable] if variable else _choose_variables(vectors, ["x", "d"] if signals == 2 else ["one"], name)
-    )
+    chosen = [variable] if variable else _choose_variables(vectors, ["x", "d"] if signals == 2 else ["one"], name)
     if len({sizes[key] for key in chosen}) > 1:
         raise RecordingError(
             f"{' and '.join(chosen)} differ in length; give them as {name}:{chosen[0]} {name}:{chosen[1]}"
         )
-    array = (
-        contents[chosen[0]]
-        if len(chosen) == 1
-        else np.column_stack([contents[key].ravel() for key in chosen])
-    )
+    array = contents[chosen[0]] if len(chosen) == 1 else np.column_stack([contents[key].ravel() for key in chosen])
     recording = _from_array(np.asarray(array), name, signals)
     rates = [contents[key] for key, size in sizes.items() if size == 1 and key.lower() in _RATE_NAMES]
     recording.sample_rate = float(np.real(rates[0].item())) if rates else None

@@ -44,9 +44,7 @@ def roles_of(name: str) -> set[str]:
     return {role for role, known in _WORDS.items() if words & known}
 
 
-def choose_columns(
-    header: Sequence[str] | None, width: int, is_complex: bool, signals: int, name: str
-) -> Columns:
+def choose_columns(header: Sequence[str] | None, width: int, is_complex: bool, signals: int, name: str) -> Columns:
     roles = [roles_of(title) for title in header] if header else [set() for _ in range(width)]
     kept = [column for column in range(width) if roles[column] != {"counter"} or width == 1]
     groups = [[column for column in kept if role in roles[column]] for role in ("x", "d")]

@@ -11,9 +11,7 @@ from steadytap.recordings.base import BLOCK, Recording, RecordingError
 _GQRX_NAME = re.compile(r"gqrx_\d{8}_\d{6}_(\d+)_(\d+)_fc\.raw", re.IGNORECASE)
 
 
-def decode_stream(
-    read: Callable[[int], bytes], encoding: Encoding, name: str, signals: int = 1
-) -> Iterator[Samples]:
+def decode_stream(read: Callable[[int], bytes], encoding: Encoding, name: str, signals: int = 1) -> Iterator[Samples]:
     """Samples from a byte stream whose reads may end anywhere, even between I and Q."""
     record, rest = encoding.sample_bytes * signals, b""
     while data := read(BLOCK * record):
@@ -27,9 +25,7 @@ def decode_stream(
         )
 
 
-def decode_file(
-    path: Path, encoding: Encoding, name: str, signals: int = 1, start: int = 0
-) -> Iterator[Samples]:
+def decode_file(path: Path, encoding: Encoding, name: str, signals: int = 1, start: int = 0) -> Iterator[Samples]:
     with path.open("rb") as file:
         if start:
             file.seek(start)

@@ -27,9 +27,7 @@ def _read(dataset: Any, signals: int, problem: str | None) -> Iterator[Samples |
             yield Gap(leads[start] - lead)
         lead = leads.get(start, lead)
         for first in range(start, stop, BLOCK):
-            yield np.array(dataset.read_samples(first, min(BLOCK, stop - first)), np.complex64).reshape(
-                -1, signals
-            )
+            yield np.array(dataset.read_samples(first, min(BLOCK, stop - first)), np.complex64).reshape(-1, signals)
     if problem:
         raise RecordingError(problem)
 
@@ -45,16 +43,12 @@ def open_sigmf(path: Path, name: str, signals: int) -> Recording:
             (captures or [{}])[0].get("core:frequency"),
         )
         rate, frequency = (None if value is None else float(value) for value in (rate, frequency))
-    except (
-        Exception
-    ) as error:  # The package lets through whatever JSON, tar or NumPy raise on a damaged file.
+    except Exception as error:  # The package lets through whatever JSON, tar or NumPy raise on a damaged file.
         raise RecordingError(f"{name} is not a readable SigMF recording: {error}") from None
     if dataset.data_file is None and dataset.data_buffer is None:
         raise RecordingError(f"{name} has no samples: its .sigmf-data file is missing")
     if any(capture.get("core:header_bytes") for capture in captures[1:]):
-        raise RecordingError(
-            f"{name} has headers between its captures, which cannot be read; convert it first"
-        )
+        raise RecordingError(f"{name} has headers between its captures, which cannot be read; convert it first")
     if channels != signals:
         raise RecordingError(f"{name} has {channels} channels, and {signals} must be given here")
     cut = any("integer number of samples" in str(complaint.message) for complaint in complaints)

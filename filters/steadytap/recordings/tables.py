@@ -33,12 +33,7 @@ class _Dialect:
 
     def plain(self, text: str) -> str:
         """The same numbers as NumPy reads them."""
-        text = (
-            text.replace('"', "")
-            .replace("'", "")
-            .replace("\N{MINUS SIGN}", "-")
-            .replace("\N{NO-BREAK SPACE}", " ")
-        )
+        text = text.replace('"', "").replace("'", "").replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
         if self.decimal_comma:
             text = text.replace(",", ".")
         if self.is_complex:
@@ -74,9 +69,7 @@ def _is_blank(line: str) -> bool:
 
 def _has_decimal_commas(lines: list[str], separator: str | None) -> bool:
     if separator != ",":
-        return any("," in line for line in lines) and not any(
-            re.search(r"\d\.\d|,\s|,-", line) for line in lines
-        )
+        return any("," in line for line in lines) and not any(re.search(r"\d\.\d|,\s|,-", line) for line in lines)
     return False
 
 
@@ -84,19 +77,11 @@ def _find_dialect(lines: list[str], name: str) -> _Dialect:
     """The first separator under which most of the last lines are rows of numbers."""
     rows = lines[len(lines) // 2 :]
     is_complex = any(
-        _COMPLEX.search(line)
-        for line in rows
-        if not re.search(r"[a-df-hk-z]{3}", line.lower().replace("nan", ""))
+        _COMPLEX.search(line) for line in rows if not re.search(r"[a-df-hk-z]{3}", line.lower().replace("nan", ""))
     )
     quoted_commas = any(re.search(r'"[-+]?\d+,\d', line) for line in rows)
-    if (
-        quoted_commas
-        and all('","' in line or line.count(",") > 1 for line in rows[-3:-1])
-        and ";" not in rows[-1]
-    ):
-        raise RecordingError(
-            f"{name} uses commas both between columns and within numbers; save it with semicolons"
-        )
+    if quoted_commas and all('","' in line or line.count(",") > 1 for line in rows[-3:-1]) and ";" not in rows[-1]:
+        raise RecordingError(f"{name} uses commas both between columns and within numbers; save it with semicolons")
     # "0,0125" can only be one number, and "3,17" could be I and Q.
     if all(re.fullmatch(r'\s*"?[-+]?\d+(,\d+([eE][-+]?\d+)?)?"?\s*', line) for line in rows) and any(
         re.search(r",0\d|-0,|,\d{6}", line) for line in rows
@@ -104,9 +89,7 @@ def _find_dialect(lines: list[str], name: str) -> _Dialect:
         return _Dialect(None, decimal_comma=True)
     for separator in _SEPARATORS:
         dialect = _Dialect(separator, _has_decimal_commas(rows[:-1] or rows, separator), is_complex)
-        fitting = [
-            line for line in rows if (separator is None or separator in line) and dialect.numbers_in(line)
-        ]
+        fitting = [line for line in rows if (separator is None or separator in line) and dialect.numbers_in(line)]
         if 2 * len(fitting) >= len(rows):
             return dialect
     raise RecordingError(f"{name} is not a table of numbers; one of its lines is {rows[0].strip()[:60]!r}")
@@ -116,11 +99,7 @@ def _find_header(lines: list[str], dialect: _Dialect, width: int) -> list[str] |
     """The last line above the numbers that names every column. Lines of units name none."""
     for line in reversed(lines):
         text = line.strip("\n").lstrip("#%/ ")
-        cells = (
-            text.split()
-            if dialect.separator is None
-            else next(csv.reader([text], delimiter=dialect.separator), [])
-        )
+        cells = text.split() if dialect.separator is None else next(csv.reader([text], delimiter=dialect.separator), [])
         cells = [cell.strip(" \"'") for cell in cells]
         is_units = all(re.fullmatch(r"[(\[].*[)\]]|m?[Vs]|-|", cell) for cell in cells)
         if len(cells) >= width and not any(cells[width:]) and not is_units:
@@ -180,21 +159,15 @@ def _read(
 
 def open_table(path: Path, name: str, signals: int) -> Recording:
     with path.open("rb") as binary:
-        guess = charset_normalizer.from_bytes(
-            binary.read(1 << 14), cp_isolation=["utf_8", "utf_16", "cp1252"]
-        ).best()
+        guess = charset_normalizer.from_bytes(binary.read(1 << 14), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     encoding = guess.encoding if guess else "utf_8"
     with path.open(encoding=encoding, errors="replace") as file:
-        preview = [
-            line.lstrip("\ufeff") for line in islice(iter(lambda: file.readline(1 << 16), ""), _PREVIEW)
-        ]
+        preview = [line.lstrip("\ufeff") for line in islice(iter(lambda: file.readline(1 << 16), ""), _PREVIEW)]
     filled = [line for line in preview if not _is_blank(line)]
     if not filled:
         raise RecordingError(f"{name} holds no samples")
     dialect = _find_dialect(filled, name)
-    shapes = Counter(
-        (dialect.numbers_in(line), len(dialect.cells(line))) for line in filled[len(filled) // 2 :]
-    )
+    shapes = Counter((dialect.numbers_in(line), len(dialect.cells(line))) for line in filled[len(filled) // 2 :])
     (numeric, width), _ = shapes.most_common(1)[0]
     # The data starts at the first line with nothing but numbers where the rows have them.
     first = next(
@@ -204,8 +177,7 @@ def open_table(path: Path, name: str, signals: int) -> Recording:
         and dialect.numbers_in(line)
         and (len(numeric) == 1 or len(dialect.cells(line)) > 1)
         and all(
-            _is_number(cell) or not cell or column not in numeric
-            for column, cell in enumerate(dialect.cells(line))
+            _is_number(cell) or not cell or column not in numeric for column, cell in enumerate(dialect.cells(line))
         )
         and (dialect.cells(line)[numeric[0] : numeric[0] + 1] != [""] or len(dialect.numbers_in(line)) > 0)
     )

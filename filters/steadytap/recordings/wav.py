@@ -59,9 +59,7 @@ def open_wav(path: Path, name: str, signals: int) -> Recording:
             recording.blocks = decode_file(path, _RECORDER_ENCODINGS[file.subtype], name, start=start)
             recording.length = file.frames + unclaimed // frame
         else:
-            recording.blocks = _read(
-                path, f"{name} was not closed: its header leaves out its last {unclaimed} bytes"
-            )
+            recording.blocks = _read(path, f"{name} was not closed: its header leaves out its last {unclaimed} bytes")
     elif shortfall and int(shortfall[1] or 0) < _UNKNOWN_SIZE:
         recording.blocks = _read(
             path, f"{name} is truncated: it ends after {file.frames} samples, before its header says"

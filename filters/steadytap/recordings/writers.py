@@ -25,9 +25,7 @@ def output_format(destination: str) -> str:
     """Standard output, and a name that promises nothing, get cf32."""
     format = format_of(destination) or "cf32"
     if format not in _WRITABLE or destination.lower().endswith(".sigmf"):
-        raise RecordingError(
-            f"cannot write {destination}; use .npy, .csv, .sigmf-meta, or a raw format such as .cf32"
-        )
+        raise RecordingError(f"cannot write {destination}; use .npy, .csv, .sigmf-meta, or a raw format such as .cf32")
     return format
 
 
@@ -67,9 +65,7 @@ def _npy(file: BinaryIO, record: np.dtype[np.void]) -> Iterator[Write]:
 @contextmanager
 def _csv(file: BinaryIO, record: np.dtype[np.void]) -> Iterator[Write]:
     titles = [
-        f"{name}{part}"
-        for name in record.names or ()
-        for part in (("_I", "_Q") if record[name].kind == "c" else ("",))
+        f"{name}{part}" for name in record.names or () for part in (("_I", "_Q") if record[name].kind == "c" else ("",))
     ]
     file.write(",".join(titles).encode() + b"\n")
 
@@ -100,17 +96,13 @@ def _describe_sigmf(path: Path, record: np.dtype[np.void], sample_rate: float | 
         raise RecordingError("SigMF cannot mix kernel_width with complex fields; use .npy")
     fields = {"core:datatype": "cf32_le" if kinds[0] == "c" else "rf32_le", "core:num_channels": len(kinds)}
     fields |= {"core:description": ", ".join(record.names or ()), "core:recorder": "Steadytap"}
-    metadata = sigmf.SigMFFile(
-        global_info=fields | ({"core:sample_rate": sample_rate} if sample_rate else {})
-    )
+    metadata = sigmf.SigMFFile(global_info=fields | ({"core:sample_rate": sample_rate} if sample_rate else {}))
     metadata.add_capture(0)
     path.write_text(metadata.dumps())
 
 
 @contextmanager
-def open_writer(
-    destination: str, record: np.dtype[np.void], sample_rate: float | None = None
-) -> Iterator[Write]:
+def open_writer(destination: str, record: np.dtype[np.void], sample_rate: float | None = None) -> Iterator[Write]:
     """A writer of such records, in the format that the name promises. `-` is standard output."""
     format, path = output_format(destination), Path(destination)
     if destination == "-":
@@ -122,18 +114,14 @@ def open_writer(
         format, path = "cf32", path.with_suffix(".sigmf-data")
     with (
         path.open("wb") as file,
-        {"npy": _npy, "csv": _csv}[format](file, record)
-        if format in _TABLE_FORMATS
-        else _raw(file, format) as write,
+        {"npy": _npy, "csv": _csv}[format](file, record) if format in _TABLE_FORMATS else _raw(file, format) as write,
     ):
         yield write
 
 
 def write_signals(destination: str, sample_rate: float | None = None, **signals: NDArray[Any]) -> None:
     """Write whole signals, side by side under their names."""
-    records = np.rec.fromarrays(list(signals.values()), dtype=[(name, "<c8") for name in signals]).view(
-        np.ndarray
-    )
+    records = np.rec.fromarrays(list(signals.values()), dtype=[(name, "<c8") for name in signals]).view(np.ndarray)
     with open_writer(destination, records.dtype, sample_rate) as write:
         for start in range(0, len(records), 1 << 16):
             write(records[start : start + (1 << 16)])

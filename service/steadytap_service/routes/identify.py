@@ -87,9 +87,7 @@ async def _progress_lines(jobs: Jobs, job: Job, slot: ExitStack) -> AsyncIterato
         try:
             async with aclosing(jobs.run(job)) as reports:
                 async for report in reports:
-                    yield (
-                        to_json({"stage": report}) if isinstance(report, str) else b'{"result":%s}' % report
-                    ) + b"\n"
+                    yield (to_json({"stage": report}) if isinstance(report, str) else b'{"result":%s}' % report) + b"\n"
         except Refusal as refusal:
             yield to_json({"status": refusal.status, "detail": refusal.message}) + b"\n"
 

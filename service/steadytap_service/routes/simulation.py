@@ -29,10 +29,10 @@ _RECEIVER = {
 }
 _CONTENDERS: dict[str, dict[str, dict[str, Any]]] = {
     "link": {
-        "Default": {"receiver": _RECEIVER},
+        "MCCC-CVKW, the default": {"receiver": _RECEIVER},
         "NLMS, no blanker": {"algorithm": "nlms", "receiver": _RECEIVER | {"blanking": False}},
     },
-    "channel": {"Default": {}, "NLMS": {"algorithm": "nlms"}},
+    "channel": {"MCCC-CVKW, the default": {}, "NLMS": {"algorithm": "nlms"}},
 }
 
 
@@ -82,9 +82,7 @@ class _Simulation:
             noise += simulation.impulses(rng, _BLOCK, now.impulse_rate, 10 ** (now.impulse_db / 20))
             noisy = (clean[part] + noise).astype(np.complex64)
             for session in sessions:
-                await session.process(
-                    self, Block(noisy) if is_link else Block(x[part].astype(np.complex64), noisy)
-                )
+                await session.process(self, Block(noisy) if is_link else Block(x[part].astype(np.complex64), noisy))
             start = (start + _BLOCK) % len(clean)
             await asyncio.sleep(1 / _BLOCKS_A_SECOND)
 
@@ -95,9 +93,7 @@ async def _remove(registry: Registry, session: Session) -> None:
 
 
 @router.websocket("/v1/simulation")
-async def simulate(
-    socket: WebSocket, registry: Sessions, signal: Literal["link", "channel"] = "link"
-) -> None:
+async def simulate(socket: WebSocket, registry: Sessions, signal: Literal["link", "channel"] = "link") -> None:
     await accept(socket)
     writer, sessions = _Simulation(socket, signal), []
     try:
@@ -107,7 +103,9 @@ async def simulate(
                 sessions.append(await registry.get(created["id"]))
                 cleanup.push_async_callback(_remove, registry, sessions[-1])
                 await sessions[-1].attach(writer, None)
-            await socket.send_text(encode_text(type="ready", sessions=[session.id for session in sessions]))
+            await socket.send_text(
+                encode_text(type="ready", sessions=[{"id": session.id, "name": session.name} for session in sessions])
+            )
             await until_first(writer.listen(), writer.feed(sessions))
     except (Refusal, ValueError) as error:
         await refuse(socket, error if isinstance(error, Refusal) else Refusal(422, explain(error)))

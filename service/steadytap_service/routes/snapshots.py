@@ -66,9 +66,7 @@ async def save_named_snapshot(registry: Sessions, session_id: str, body: NewSnap
 @router.get("/snapshots")
 async def list_named_snapshots(registry: Sessions, session_id: str) -> list[SnapshotEntry]:
     session = await registry.get(session_id, even_damaged=True)
-    return [
-        SnapshotEntry(**entry) for entry in await asyncio.to_thread(registry.store.list_snapshots, session.id)
-    ]
+    return [SnapshotEntry(**entry) for entry in await asyncio.to_thread(registry.store.list_snapshots, session.id)]
 
 
 @router.get("/snapshots/{name}")

@@ -58,9 +58,7 @@ class _Stream:
 
     @property
     def _max_samples(self) -> int:
-        return min(
-            self._max_records, int(_LONGEST_MESSAGE_SECONDS / self._session.seconds_per_sample)
-        )
+        return min(self._max_records, int(_LONGEST_MESSAGE_SECONDS / self._session.seconds_per_sample))
 
     def notify(self, **message: Any) -> None:
         """Send without waiting. For a reader that has stalled, only the newest notice of each type is kept."""
@@ -120,9 +118,7 @@ class _Stream:
                 )
         return decoded
 
-    async def _answer(
-        self, message: wire.Block | wire.GapMessage | wire.FlushMessage | wire.AckMessage
-    ) -> None:
+    async def _answer(self, message: wire.Block | wire.GapMessage | wire.FlushMessage | wire.AckMessage) -> None:
         if isinstance(message, (wire.Block, wire.FlushMessage)):
             block = message if isinstance(message, wire.Block) else None
             output, self.lost = await self._session.process(self, block, self.lost), 0

@@ -20,6 +20,7 @@ _PROOF = 18.0
 FULL_EVIDENCE = 30.0
 FIRST_ATTEMPT = 128
 _MOST_PREDICTABLE = 0.42
+_MOST_POWER_EXCESS = 0.2
 _MER_RUNS = 32
 
 
@@ -39,15 +40,18 @@ def judge_run(stages: Stages, known: bool) -> int:
     """Weigh the run that has just ended. `known` says that it had training symbols for references."""
     watch, sums = stages.watch, stages.sums
     watch.error_runs = min(watch.error_runs + 1, _MER_RUNS)
-    watch.error_power += (
-        (sums.error_energy / sums.count - watch.error_power) * sums.count / TICK / watch.error_runs
-    )
+    watch.error_power += (sums.error_energy / sums.count - watch.error_power) * sums.count / TICK / watch.error_runs
     if known:
         return NO_REQUEST
     # Decision feedback can keep up a pattern of its own with no input.
     score = sums.score / sums.count if 0.2 < sums.input_power < 50 else 0.0
     # A bare carrier fits one point perfectly. Data does not repeat itself, though a locked link may idle.
     if watch.mode != LOCKED and sums.predictability > _MOST_PREDICTABLE:
+        score = -LEAST_SCORE
+    # Shrunk and turned, QAM can settle on its own inner points, and fit them fairly well.
+    if score > 0:
+        watch.power_excess += (sums.reference_energy - sums.count - watch.power_excess * sums.count) / (16 * TICK)
+    if abs(watch.power_excess) > _MOST_POWER_EXCESS:
         score = -LEAST_SCORE
     if sums.count >= TICK // 2:
         watch.bad_runs = 0 if score > 0.3 * watch.usual_score else watch.bad_runs + 1

@@ -47,9 +47,7 @@ def measure_inputs(sums: Sums, inputs: Samples, oversampled: bool) -> None:
         for k in range(3, len(inputs), 2):
             power += lesser(power_of(inputs[k]), f32(1e30))
             change, middle = inputs[k] - inputs[k - 2], inputs[k - 1]
-            late += clamp(
-                fma(change.real, middle.real, change.imag * middle.imag), f32(-_LOUDEST), f32(_LOUDEST)
-            )
+            late += clamp(fma(change.real, middle.real, change.imag * middle.imag), f32(-_LOUDEST), f32(_LOUDEST))
     else:
         for k in range(1, len(inputs)):
             power += lesser(power_of(inputs[k]), f32(1e30))
@@ -61,9 +59,7 @@ def follow_carrier(stages: Stages, trusted: bool) -> None:
     """Widen the loop while its errors keep their sign, and hand its frequency to the stages before it."""
     loops, sums, sync = stages.loops, stages.sums, stages.sync
     size = sqrt(loops.turn_real**2 + loops.turn_imag**2)
-    loops.turn_real, loops.turn_imag = (
-        (loops.turn_real / size, loops.turn_imag / size) if size > 0.1 else (1, 0)
-    )
+    loops.turn_real, loops.turn_imag = (loops.turn_real / size, loops.turn_imag / size) if size > 0.1 else (1, 0)
     loops.rate = clamp(loops.rate, -_FASTEST_RATE, _FASTEST_RATE)
     if not trusted:
         return
@@ -106,11 +102,7 @@ def follow_gain(stages: Stages, by_decisions: bool) -> None:
     power = sums.input_power
     if by_decisions:
         loops.gain_age = 0.0
-        change = (
-            1
-            + _GAIN_SHARE * clamp(sums.too_weak / TICK, -0.2, 0.2)
-            + _POWER_SHARE * clamp(1.0 - power, -1.0, 1.0)
-        )
+        change = 1 + _GAIN_SHARE * clamp(sums.too_weak / TICK, -0.2, 0.2) + _POWER_SHARE * clamp(1.0 - power, -1.0, 1.0)
     elif power > 0:
         loops.gain_age = min(loops.gain_age + 1, 16.0) if 0.5 < power < 2 else 1.0
         change = 1 / sqrt(1 + (power - 1) / loops.gain_age) if loops.gain_age > 1 else 1 / sqrt(power)

@@ -1,7 +1,5 @@
 """Polyphase filtering: down to two samples a symbol, and then the matched filter at the recovered timing."""
 
-from math import floor
-
 from steadytap.arrays import Floats, Samples
 from steadytap.kernels.jit import inline, kernel, routine
 from steadytap.kernels.scalar import clamp
@@ -87,10 +85,8 @@ def read_matched(
         piece = out[done : done + PIECE]
         count = int(len(piece) * step) + taps + 2
         # Only a damaged snapshot can point outside the history.
-        time = clamp(
-            position + done * step - (taps // 2 - 1), 0.0, stages.history.shape[1] - count - LANES + 0.0
-        )
-        first = int(floor(time))
+        time = clamp(position + done * step - (taps // 2 - 1), 0.0, stages.history.shape[1] - count - LANES + 0.0)
+        first = int(time)
         _derotate(stages, first, count, gain * backwards(phase + frequency * (first - position)), turn)
         time -= first
         for i in range(len(piece)):

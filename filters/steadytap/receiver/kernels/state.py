@@ -140,6 +140,7 @@ class Sums(Record):
     error_energy: Single
     score: Single
     predictability: Single
+    reference_energy: Single
 
 
 class Watch(Record):
@@ -149,6 +150,7 @@ class Watch(Record):
     evidence: float
     usual_score: float
     bad_runs: int
+    power_excess: float  # of the decisions, over the constellation's
     error_power: Power
     error_runs: int
     level: Power  # before the gain

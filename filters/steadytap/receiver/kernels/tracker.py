@@ -43,9 +43,7 @@ def _read_inputs(stages: Stages, count: int) -> None:
     stop = start + count * per_symbol
     lead = ((stages.plan.cursor - 1) * per_symbol + 1) * sync.step
     phase = sync.phase + lead * sync.frequency
-    read_matched(
-        stages, sync.position + lead, sync.step, sync.frequency, phase, sync.gain, core.inputs[start:stop]
-    )
+    read_matched(stages, sync.position + lead, sync.step, sync.frequency, phase, sync.gain, core.inputs[start:stop])
     measure_inputs(stages.sums, core.inputs[start - per_symbol : stop], per_symbol > 1)
     parts = core.input_parts[0, 2 * start : 2 * stop]
     for i in range(len(parts)):
@@ -65,7 +63,7 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
     turn, odd = c64(complex(loops.turn_real, loops.turn_imag)), loops.odd
     last_error = c64(complex(loops.last_error_real, loops.last_error_imag))
     last_reference = c64(complex(loops.last_reference_real, loops.last_reference_imag))
-    late = too_weak = error_energy = scored = symbol_energy = f32(0)
+    late = too_weak = error_energy = scored = symbol_energy = reference_energy = f32(0)
     succession = last_symbol = c64(0)
     move = no_move()
     for i in range(len(out)):
@@ -90,15 +88,14 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
             out[i, 5], out[i, 6] = decision.real, decision.imag
         # The loops hear nothing of a symbol that an impulse has thrown far off.
         heard = error if square < f32(1) else c64(0)
-        turn = steer_carrier(
-            loops, sums, turn, fma(heard.real, reference.imag, -heard.imag * reference.real), trusted
-        )
+        turn = steer_carrier(loops, sums, turn, fma(heard.real, reference.imag, -heard.imag * reference.real), trusted)
         late += _dot(heard, last_reference) - _dot(last_error, reference)
         too_weak += _dot(heard, reference - heard)
         error_energy += lesser(square, f32(1e6))
         scored += score(slicer, symbol, decision, odd)
         succession += symbol * last_symbol.conjugate()
         symbol_energy += power_of(symbol)
+        reference_energy += power_of(reference)
         last_error, last_reference, last_symbol, odd = heard, reference, symbol, not odd
         window += frame
     settle(core, core.weights, window, move)
@@ -111,6 +108,7 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
         error_energy,
         scored,
     )
+    sums.reference_energy = reference_energy
     sums.predictability = sqrt(power_of(succession)) / (symbol_energy + f32(1e-30))
 
 

@@ -1,0 +1,118 @@
+"""GNU Radio blocks that stream through a Steadytap server. They run on GNU Radio's own Python and NumPy."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pmt
+
+from gnuradio import gr
+from steadytap.arrays import Samples
+from steadytap.output import Event
+from steadytap_client.client import Client
+
+
+class _Session:
+    """Opened by a block's `start`: GNU Radio Companion makes blocks while a flowgraph is only being edited."""
+
+    def __init__(self, server: str, session_id: str, settings: dict[str, Any]) -> None:
+        self._client, self._is_ours = Client(server or None), not session_id
+        self._id = session_id or self._client.create_session(name="GNU Radio", **settings)["id"]
+        self.stream = self._client.stream(self._id)
+
+    def close(self) -> None:
+        with self._client:
+            self.stream.close()
+            if self._is_ours:
+                self._client.delete(self._id)
+
+
+def _settings(given: str | dict[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(given or "{}") if isinstance(given, str) else given)
+
+
+class Receiver(gr.basic_block):  # type: ignore[misc]
+    """Radio samples in, equalized symbols out. Lock, unlock and preamble events become stream tags."""
+
+    def __init__(
+        self,
+        constellation: str = "qpsk",
+        sample_rate: float = 4e6,
+        symbol_rate: float = 1e6,
+        frequency_offset: float = 0.0,
+        settings: str | dict[str, Any] = "",
+        server: str = "",
+        session: str = "",
+    ) -> None:
+        super().__init__(name="Steadytap receiver", in_sig=[np.complex64], out_sig=[np.complex64])
+        self.set_relative_rate(symbol_rate / sample_rate)
+        self.set_tag_propagation_policy(gr.TPP_DONT)
+        signal = {
+            "constellation": constellation,
+            "sample_rate": sample_rate,
+            "symbol_rate": symbol_rate,
+            "frequency_offset": frequency_offset,
+        }
+        given = _settings(settings)
+        self._arguments = (server, session, given | {"receiver": signal | given.get("receiver", {})})
+        self._waiting: Samples = np.zeros(0, np.complex64)
+
+    def start(self) -> bool:
+        self._session = _Session(*self._arguments)
+        self._first_output = self._session.stream.conversation.ready["outputs"] - self.nitems_written(0)
+        return True
+
+    def stop(self) -> bool:
+        self._session.close()
+        return True
+
+    def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
+        return [0 if len(self._waiting) else 1]
+
+    def general_work(self, input_items: list[Samples], output_items: list[Samples]) -> int:
+        if not len(self._waiting):
+            output = self._session.stream.process(input_items[0])
+            self.consume(0, len(input_items[0]))
+            self._waiting = output.prediction
+            for event in output.events:
+                self._tag(event)
+        count = min(len(self._waiting), len(output_items[0]))
+        output_items[0][:count], self._waiting = self._waiting[:count], self._waiting[count:]
+        return count
+
+    def _tag(self, event: Event) -> None:
+        offset = max(event.output_index - self._first_output, self.nitems_written(0))
+        self.add_item_tag(0, offset, pmt.intern(event.type), pmt.to_pmt(event.details))
+
+
+class Filter(gr.sync_block):  # type: ignore[misc]
+    """`x` and `d` in; the prediction, the error and the kernel width out."""
+
+    def __init__(
+        self,
+        algorithm: str = "mccc-cvkw",
+        taps: int = 16,
+        settings: str | dict[str, Any] = "",
+        server: str = "",
+        session: str = "",
+    ) -> None:
+        super().__init__(
+            name="Steadytap filter",
+            in_sig=[np.complex64] * 2,
+            out_sig=[np.complex64, np.complex64, np.float32],
+        )
+        self._arguments = (server, session, {"algorithm": algorithm, "taps": taps} | _settings(settings))
+
+    def start(self) -> bool:
+        self._session = _Session(*self._arguments)
+        return True
+
+    def stop(self) -> bool:
+        self._session.close()
+        return True
+
+    def work(self, input_items: list[Samples], output_items: list[Any]) -> int:
+        output = self._session.stream.process(*(signal[: len(output_items[0])] for signal in input_items))
+        for port, values in zip(output_items, (output.prediction, output.error, output.kernel_width), strict=True):
+            port[: len(output)] = values
+        return len(output)

@@ -1,0 +1,84 @@
+// The live plots and figures of one session, fed by its watch stream.
+
+import { listen, sessionPath } from "./api.js";
+import { digits, inDb, showFigures, showState, withPrefix } from "./dom.js";
+import * as pictures from "./pictures.js";
+import { Plot } from "./plot.js";
+
+const TITLES = {
+  before: "Before",
+  after: "After",
+  errors: "Error and kernel width",
+  taps: "Taps",
+  response: "Frequency response",
+  spectrum: "Input spectrum",
+};
+
+export function qualityOf({ receiver, status, metrics }) {
+  if (!receiver) return ["NMSE", inDb(metrics.robust_nmse_db)];
+  return ["MER", status === "locked" ? inDb(metrics.mer_db) : null];
+}
+
+function figuresOf(frame) {
+  const { metrics, receiver } = frame;
+  const [quality, value] = qualityOf(frame);
+  const count = (number) => (number ? number.toLocaleString("en") : null);
+  const inLock = (text) => (receiver && frame.status === "locked" ? text() : null);
+  return {
+    [quality]: value ?? "–",
+    "With impulses": metrics.nmse_db > metrics.robust_nmse_db + 1 ? inDb(metrics.nmse_db) : null,
+    EVM: inLock(() => `${digits(metrics.evm_percent ?? 0)}%`),
+    Rate: withPrefix(frame.rate, "S/s"),
+    "Carrier offset": inLock(() => withPrefix(metrics.carrier_offset_hz, "Hz")),
+    "Clock offset": inLock(() => `${Math.round(metrics.clock_offset_ppm)} ppm`),
+    Blanked: count(metrics.blanked),
+    Rejected: count(metrics.rejected),
+    Invalid: count(metrics.invalid),
+    Dropped: count(metrics.lost),
+    Samples: withPrefix(frame.samples),
+    Step: metrics.step_size ? digits(metrics.step_size, 2) : null,
+  };
+}
+
+export class Monitor {
+  // `parts` has the elements for the state, the figures and the plots. `shown` names some of the plots.
+  constructor(parts, shown = Object.keys(TITLES)) {
+    this.parts = parts;
+    this.plots = Object.fromEntries(shown.map((name) => [name, new Plot(parts.plots, TITLES[name])]));
+  }
+
+  watch(id, onMessage = () => {}) {
+    this.stop();
+    this.stream = listen(sessionPath(id, "watch"), (message) => {
+      if (message.type === "frame") this.show(message);
+      onMessage(message);
+    });
+  }
+
+  stop() {
+    this.stream?.close();
+    Object.assign(this, { history: [], blanked: Infinity });
+    showFigures(this.parts.figures, {});
+    for (const plot of Object.values(this.plots)) plot.show(null);
+  }
+
+  show(frame) {
+    const now = performance.now() / 1000;
+    const { error_db, width_db, rejected_db, metrics, receiver } = frame;
+    // The plot holds still while nothing streams, so the last of a signal stays in view.
+    if ("error_db" in frame) {
+      this.history = this.history.filter((point) => point.at > now - pictures.HISTORY_SECONDS - 1);
+      this.history.push({ at: now, error_db, width_db, rejected_db, blanked: metrics.blanked > this.blanked });
+      this.plots.errors.show(pictures.errors(this.history, now));
+    }
+    this.blanked = metrics.blanked;
+    showState(this.parts.state, frame.status);
+    showFigures(this.parts.figures, figuresOf(frame));
+    const view = (pairs, unit, reach) => (receiver ? pictures.constellation(pairs, "unit power", reach) : pictures.constellation(pairs, unit));
+    this.plots.before.show(view(frame.before, "units of x", 2));
+    this.plots.after.show(view(frame.after, "units of d", 1.6));
+    this.plots.taps?.show(pictures.taps(frame.taps, frame.tap_unit, frame.delay));
+    this.plots.response?.show(pictures.spectrum(frame.response, "Gain (dB)"));
+    this.plots.spectrum?.show(pictures.spectrum(frame.spectrum, "Power (dB)"));
+  }
+}
