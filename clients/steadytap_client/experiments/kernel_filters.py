@@ -60,7 +60,7 @@ def equalization_task(rng: Generator, count: int) -> tuple[Doubles, Doubles, Dou
 
 
 # The settings are the best of a small grid for each learner, on other trials than those that are reported.
-_SPLIT: dict[str, Any] = {"algorithm": "rgklms", "form": "split", "order": 5}
+_SPLIT: dict[str, Any] = {"algorithm": "rgklms", "form": "split"}
 TASKS = {
     "Mackey-Glass prediction": Task(
         prediction_task,
@@ -70,8 +70,8 @@ TASKS = {
             "LMS": partial(ours, algorithm="clms", taps=7, step_size=0.3),
             "KLMS": partial(klms, taps=7, a=4.0, step=0.2),
             "Quantized KLMS": partial(klms, taps=7, a=4.0, step=0.2, quantum=0.2),
-            "RGKLMS": partial(ours, **_SPLIT, taps=7, kernel_parameter=4.0, step_size=0.2),
-            "RGKLMS, recursive": partial(ours, **_SPLIT, taps=7, kernel_parameter=2.0, update="recursive"),
+            "RGKLMS": partial(ours, **_SPLIT, order=5, taps=7, kernel_parameter=4.0, step_size=0.2),
+            "RGKLMS, recursive": partial(ours, **_SPLIT, order=5, taps=7, kernel_parameter=2.0, update="recursive"),
         },
     ),
     "Nonlinear equalization": Task(
@@ -83,10 +83,8 @@ TASKS = {
             "KLMS, a = 0.1": partial(klms, taps=5, a=0.1, step=0.2),
             "KLMS": partial(klms, taps=5, a=0.4, step=0.1),
             "Quantized KLMS": partial(klms, taps=5, a=0.4, step=0.1, quantum=1.0),
-            "RGKLMS": partial(ours, **_SPLIT, taps=5, kernel_parameter=0.2, step_size=0.1),
-            "RGKLMS, recursive": partial(
-                ours, **(_SPLIT | {"order": 3}), taps=5, kernel_parameter=0.1, update="recursive"
-            ),
+            "RGKLMS": partial(ours, **_SPLIT, order=5, taps=5, kernel_parameter=0.2, step_size=0.1),
+            "RGKLMS, recursive": partial(ours, **_SPLIT, order=3, taps=5, kernel_parameter=0.1, update="recursive"),
         },
     ),
 }

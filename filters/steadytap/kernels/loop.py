@@ -55,10 +55,7 @@ def _run_lane(core: Core, lane: Lane, weights: Floats, squares: Floats, out: Flo
             if not power_of(prediction) < f32(WILD**2 / 2):
                 check_weights(core, weights)
                 prediction = c64(0)
-            if isnan(targets[i].real):
-                error = core.references[first + i] - prediction
-            else:
-                error = targets[i] - prediction
+            error = (core.references[first + i] if isnan(targets[i].real) else targets[i]) - prediction
             square, move, width = f32(inf), no_move(), lane.width
         squares[i] = square
         write_record(out, i, prediction, error, width)

@@ -6,7 +6,7 @@ through a `Bundle`, and whose values a snapshot saves by name.
 
 from ctypes import Structure
 from functools import cache
-from typing import Annotated, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 
