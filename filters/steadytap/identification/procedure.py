@@ -18,7 +18,7 @@ from steadytap.identification.online import run_online
 from steadytap.identification.problem import Problem, Structure, split_rows
 from steadytap.identification.records import ENOUGH, Records, thinned
 from steadytap.identification.search import Search
-from steadytap.identification.settings import MAX_WORK, IdentificationError, IdentifySettings
+from steadytap.identification.settings import MAX_WORK, IdentificationError, IdentifySettings, TooLargeError
 from steadytap.identification.solver import Solution, solve
 from steadytap.identification.spread import Spread, powers
 from steadytap.spectra import power_spectrum
@@ -71,7 +71,7 @@ def _rows_for(records: Records, structure: Structure) -> range:
             f"{structure.delay} leaves {len(rows)} samples for {structure.unknowns} weights"
         )
     if len(rows) * structure.unknowns > MAX_WORK:
-        raise IdentificationError(
+        raise TooLargeError(
             f"the job is too large: {len(rows)} samples times {structure.unknowns} weights is above {MAX_WORK:.0e}"
         )
     return rows

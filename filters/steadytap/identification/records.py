@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from steadytap.arrays import Floats, Integers, Samples, as_samples
-from steadytap.identification.settings import MAX_SAMPLES, IdentificationError
+from steadytap.identification.settings import MAX_SAMPLES, IdentificationError, TooLargeError
 from steadytap.kernels.state import LARGEST, SMALLEST
 
 # Levels and widths are judged on at most about this many samples.
@@ -57,9 +57,10 @@ class Records:
         cleaned = []
         for name, values in (("x", x), ("d", d)):
             samples = as_samples(values, name)
-            if not 0 < len(samples) <= MAX_SAMPLES:
-                size = f"has {len(samples)} samples, and the limit is {MAX_SAMPLES}" if len(samples) else "is empty"
-                raise IdentificationError(f"{name} {size}")
+            if not len(samples):
+                raise IdentificationError(f"{name} is empty")
+            if len(samples) > MAX_SAMPLES:
+                raise TooLargeError(f"{name} has {len(samples)} samples, and the limit is {MAX_SAMPLES}")
             cleaned.append(without_invalid(samples))
             if typical_rms(cleaned[-1][0]) == 0:
                 raise IdentificationError(f"{name} has no signal: all its samples are zero or invalid")

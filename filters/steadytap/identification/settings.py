@@ -20,6 +20,7 @@ from steadytap.config import (
     explain,
     within,
 )
+from steadytap.limits import LimitError
 
 MAX_MODEL_WEIGHTS = 2048
 MAX_SAMPLES = 50_000_000
@@ -30,6 +31,10 @@ SHAPE_FIELDS = ("taps", "order", "form", "kernel_parameter", "cross_degree", "cr
 
 class IdentificationError(ValueError):
     """Recordings from which no model can be had."""
+
+
+class TooLargeError(IdentificationError, LimitError):
+    """Recordings or a model beyond the limits above."""
 
 
 class IdentifySettings(BaseModel):

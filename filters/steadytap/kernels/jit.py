@@ -57,14 +57,15 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     def call(*arguments: Any) -> Result:
         nonlocal compiled
         if compiled is None:
-            compiled = dispatcher.compile(tuple(map(_widest_type, arguments)))
+            declared = function.__annotations__.values()
+            compiled = dispatcher.compile(tuple(map(_widest_type, arguments, declared)))
         return compiled(*arguments)
 
     return cast(Callable[Arguments, Result], call)
 
 
-def _widest_type(value: object) -> Any:
-    found = numba.typeof(value)
+def _widest_type(value: object, declared: object) -> Any:
+    found = numba.float64 if declared is float else numba.typeof(value)
     if not isinstance(found, numba.types.Array):
         return found
     return found.copy(layout="A" if found.ndim == 1 else "C", readonly=False)

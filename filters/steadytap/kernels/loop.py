@@ -85,6 +85,16 @@ def finish_outputs(core: Core, count: int) -> None:
         tick(core)
 
 
+@inline
+def _start_cold(core: Core, most: int) -> int:
+    """Until errors have been measured, each target revises the width. Returns the outputs up to the next one."""
+    targets, count = core.targets[core.state.outputs % LAP :], 1
+    guess_width(core.settings, core.main, targets[0])
+    while count < most and isnan(targets[count].real):
+        count += 1
+    return count
+
+
 @kernel
 def run_filter(core: Core, x: Samples, d: Samples, out: Floats) -> tuple[int, int]:
     """Filter until the input ends or an event occurs. Returns the samples taken, and the event."""
@@ -94,8 +104,7 @@ def run_filter(core: Core, x: Samples, d: Samples, out: Floats) -> tuple[int, in
         while done < admitted:
             count = min(TICK - state.outputs % TICK, admitted - done)
             if core.main.measured == 0:
-                count = 1
-                guess_width(core.settings, core.main, core.targets[state.outputs % LAP])
+                count = _start_cold(core, count)
             if core.settings.update == RECURSIVE:
                 _run_recursive(core, out[done : done + count])
             else:

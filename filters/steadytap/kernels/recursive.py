@@ -30,6 +30,15 @@ def _downdate(inverse: Doubles, scratch: Doubles, shrink: float, growth: float) 
 
 
 @inline
+def _move_weights(core: Core, gain: complex) -> None:
+    """h += gain * v, where v is the direction in `scratch`."""
+    scratch = core.scratch
+    for k in range(scratch.shape[1]):
+        core.weights[0, k] += gain.real * scratch[_DIRECTION, k] - gain.imag * scratch[_DIRECTION + 1, k]
+        core.weights[1, k] += gain.real * scratch[_DIRECTION + 1, k] + gain.imag * scratch[_DIRECTION, k]
+
+
+@inline
 def _loosest(core: Core, feature_power: float) -> float:
     return _LOOSEST * core.settings.weights / max(feature_power, 1e-30)
 
@@ -78,11 +87,9 @@ def update_recursive(core: Core, window: int, error: complex, weight: float, pow
     if not 0 <= leverage < 1e12:
         restart_inverse(core)
         return
+    weight *= core.main.step
     shrink = weight / (forgetting + weight * leverage)
-    gain_real, gain_imag = shrink * error.real, shrink * error.imag
-    for k in range(padding, padding + size):
-        core.weights[0, k] += gain_real * scratch[_DIRECTION, k] - gain_imag * scratch[_DIRECTION + 1, k]
-        core.weights[1, k] += gain_real * scratch[_DIRECTION + 1, k] + gain_imag * scratch[_DIRECTION, k]
+    _move_weights(core, complex(shrink * error.real, shrink * error.imag))
     _downdate(inverse, scratch, shrink / forgetting, 1 / forgetting)
 
 
@@ -103,8 +110,11 @@ def tend_inverse(core: Core) -> None:
             restart_inverse(core)
             return
         if diagonal > 4 * loosest:
-            # As if this weight had been observed at its present value, which leaves the others' memory alone.
+            # As if this weight had been faintly observed to be zero, which leaves the others' memory alone.
+            share = 1 - loosest / diagonal
+            pull = complex(core.weights[0, padding + row], core.weights[1, padding + row]) * (-share / sqrt(diagonal))
             for k in range(padding, padding + size):
                 scratch[_DIRECTION, k] = inverse[row, k] / sqrt(diagonal)
                 scratch[_DIRECTION + 1, k] = -inverse[size + row, k] / sqrt(diagonal)
-            _downdate(inverse, scratch, 1 - loosest / diagonal, 1.0)
+            _move_weights(core, pull)
+            _downdate(inverse, scratch, share, 1.0)

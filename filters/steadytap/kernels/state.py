@@ -49,7 +49,7 @@ class Lane(Record):
     """One set of weights with its width and step. There are two: the filter, and its challenger."""
 
     # gain = step * g * e / max(share * |phi|^2, floor)
-    step: Single
+    step: Single  # for the recursive update, how much a sample counts
     share: Single
     floor: Single
     forgetting: Annotated[float, Range(0.5, 1)]
@@ -85,6 +85,8 @@ class State(Record):
     trial_left: int
     rest_left: int
     alarmed: bool
+    rest_error_power: float  # when the challenger last lost
+    quiet_spread: float  # the least that the spread has lately been
     evidence: float
     worse_ticks: int
     diverged: bool

@@ -26,6 +26,12 @@ _ALARM_TICKS = 2
 _PROOF = 9.0
 _SHORTEST_TRIAL = 256
 _LONGEST_REST = 24
+# Samples whose errors have this many times the recent spread know less than the weights do, and count for less.
+_NOISY = 10.0
+# Noise that stays becomes the usual noise, at this factor a tick.
+_QUIET_RISE = 1.01
+# The challenger's rest ends early if the error's power leaves this range about what it was.
+_STEADY = (0.5, 1.25)
 _TINY = 1e-30
 
 
@@ -51,6 +57,7 @@ def set_step(core: Core) -> None:
         patience = 0.5 + _RECURSIVE_PATIENCE / (1 + state.wins) ** 2
         automatic = 1 - step / (_SCHEDULE * patience * settings.weights)
         lane.forgetting = automatic if settings.automatic else settings.forgetting_factor
+        step = 1.0
     elif settings.update == GRADIENT and settings.automatic:
         # A plain gradient step, cut short only where it would overshoot.
         share = step if state.ticks > 0 else 1.0
@@ -59,6 +66,8 @@ def set_step(core: Core) -> None:
         step, share, floor = min(step * (state.scale**2 if settings.scale_free else 1.0), 1e6), 0.0, 1.0
     elif not settings.automatic:
         floor *= 0.01
+    if settings.automatic and lane.spread > _NOISY * state.quiet_spread > 0:
+        step = max(step * (_NOISY * state.quiet_spread / lane.spread) ** 2, _TINY)
     lane.step = 0.0 if settings.frozen or state.diverged else step
     lane.share = share
     lane.floor = clamp(floor, _TINY, 1e37)
@@ -131,13 +140,17 @@ def judge_trial(core: Core) -> None:
             if state.feature_power > 16 * recent_power:
                 state.feature_power = recent_power
                 restart_inverse(core)
+            state.quiet_spread = main.spread
             state.wins, state.losses, start = min(state.wins + 1, 8.0), 0, True
         elif state.trial_left == 0:
             state.wins, state.alarmed = state.wins / 2 if state.wins > 0.1 else 0.0, False
             state.rest_left = _trial_length(core) * min(state.losses, _LONGEST_REST)
-            state.losses += 1
-    else:
+            state.losses, state.rest_error_power = state.losses + 1, state.calm_error_power
+    elif state.losses == 0 or _STEADY[0] < state.calm_error_power / state.rest_error_power < _STEADY[1]:
         state.rest_left = max(state.rest_left - main.count, 0)
+    else:
+        state.rest_left = 0
+    state.quiet_spread = min(main.spread, state.quiet_spread * _QUIET_RISE) if state.quiet_spread > 0 else main.spread
     alarmed = main.capped >= _ALARM_TICKS and not state.alarmed
     if start or alarmed or state.trial_left == state.rest_left == 0:
         _start_trial(core, alarmed)
@@ -152,6 +165,6 @@ def restart_learning(core: Core) -> None:
     core.main.measured = core.main.capped = 0
     restart_inverse(core)
     state.ticks = state.losses = state.trial_left = state.rest_left = state.worse_ticks = 0
-    state.age = state.wins = state.feature_power = 0.0
+    state.age = state.wins = state.feature_power = state.quiet_spread = 0.0
     state.alarmed = False
     set_step(core)

@@ -38,6 +38,7 @@ class Alphabet:
             closeness=4 / self.least_distance**2,
             decoy_real=decoy.real,
             decoy_imag=decoy.imag,
+            near_symmetries=self.harmonic // self.symmetry - 1,
         )
         self.slicer = Slicer(grid=grid, points=points.astype(np.complex64))
 

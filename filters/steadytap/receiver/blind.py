@@ -16,6 +16,7 @@ _CLOCK_REACH = 0.012
 _SIGNIFICANT = 9.0
 # Beyond this offset, in cycles a symbol, the low-pass filter cuts into the signal.
 _PASSBAND_REACH = 0.2
+_CENTRE_DOUBT = 0.015
 _MOST_ROUNDS = 12
 # The share of the power in one spectral line at which there is no data to speak of.
 _BARE_CARRIER = 0.25
@@ -32,9 +33,11 @@ def find_centre(reading: Reading, count: int) -> float:
     first = max(int(reading.position), 0)
     real, imag = reading.stages.history[:, first : first + 2 * count].astype(np.float64)
     spectrum = power_spectrum(real + 1j * imag, 32)
-    # Flattening the top leaves the band's edges to decide, and echoes hardly move those.
-    occupied = spectrum / (spectrum + spectrum.mean() / 2 + 1e-300)
-    return float(np.angle(occupied @ np.exp(2j * np.pi * np.arange(32) / 32)) / np.pi)
+    # Flattening all that is above the noise leaves the band's edges to decide, and echoes hardly move those.
+    occupied = spectrum / (spectrum + min(2 * np.sort(spectrum)[4], spectrum.mean() / 2) + 1e-300)
+    centre = float(np.angle(occupied @ np.exp(2j * np.pi * np.arange(32) / 32)) / np.pi)
+    # Symbols cannot tell offsets a whole step of the constellation apart. In doubt, believe the given frequency.
+    return centre - float(np.clip(centre, -_CENTRE_DOUBT, _CENTRE_DOUBT))
 
 
 def find_clock(reading: Reading, count: int) -> tuple[Reading, bool]:
@@ -76,16 +79,16 @@ def find_carrier(symbols: Complexes, alphabet: Alphabet) -> tuple[float, float, 
     line = strongest_line(alphabet.carrier_tone(symbols))
     # Where the harmonic is above the constellation's symmetry, only decisions can tell its roots apart.
     roots = range(harmonic // alphabet.symmetry)
-    best = (-np.inf, 0.0, symbols)
+    candidates = []
     for frequency_root in roots:
         period = 1 / alphabet.symmetry
         offset = ((line.frequency + frequency_root) / harmonic + period / 2) % period - period / 2
         steadied = symbols * np.exp(-2j * np.pi * offset * time)
         for phase_root in roots:
             turned = steadied * np.exp(-1j * (np.angle(line.value) + 2 * np.pi * phase_root) / harmonic)
-            if (score := alphabet.decide(turned)[1]) > best[0]:
-                best = (score, offset, turned)
-    return best
+            decisions, score = alphabet.decide(turned)
+            candidates.append((float(np.linalg.norm(turned - decisions)), score, offset, turned))
+    return min(candidates, key=lambda candidate: candidate[0])[1:]
 
 
 def _follow_decisions(reading: Reading, symbols: Complexes, alphabet: Alphabet) -> tuple[Solution, float]:

@@ -15,6 +15,7 @@ from steadytap.kernels.state import TICK
 from steadytap.output import DECISION_RECORD, RECORD, Event, EventType, Output
 from steadytap.receiver import blind, trained
 from steadytap.receiver.alphabet import alphabet_of
+from steadytap.receiver.blas import single_threaded
 from steadytap.receiver.fitting import Reading
 from steadytap.receiver.handover import hand_over, identity_mix, set_equalizer
 from steadytap.receiver.kernels import state
@@ -201,6 +202,7 @@ class Receiver:
             "phase_ambiguity_degrees": 360 / self._alphabet.ambiguity if ambiguous else 0.0,
         }
 
+    @single_threaded()
     def _acquire(self) -> None:
         """Try a blind start on the symbols since the signal last changed, and schedule the next try."""
         stages, watch, longest = self.stages, self.stages.watch, longest_window(self._alphabet)
@@ -249,6 +251,7 @@ class Receiver:
                 done += given
         return np.frombuffer(out[:done], self.record)["prediction"][:count].astype(np.complex128)
 
+    @single_threaded()
     def _train(self) -> list[Event]:
         """The scout has found the known sequence just ahead: check it, and start from it."""
         stages, watch, scout, loops = self.stages, self.stages.watch, self.stages.scout, self.stages.loops
@@ -260,10 +263,10 @@ class Receiver:
             symbols = self._next_symbols(len(checked) + 2 * PREAMBLE_MARGIN + 1)
             ahead, turn, error_power = trained.find_sequence(symbols, checked, self._alphabet)
         # An equalizer that is as good as ever knows more than one sequence can teach.
-        if error_power > 1.5 * self.core.memory.main.spread**2 + 1e-4:
+        if error_power > 2.5 * self.core.memory.main.spread**2 + 1e-4:
             found = Reading(stages, scout.position, here.step, 0.0).offset(scout.frequency)
             fresh = trained.learn_sequence(found, known)
-            if fresh.error_power < 0.8 * error_power:
+            if fresh.error_power < 0.6 * error_power:
                 solution, error_power = fresh, fresh.error_power
         if not trained.is_sequence(error_power, known, self._alphabet):
             return []

@@ -133,13 +133,13 @@ def trust_in(errors: Complexes) -> Doubles:
     return trust
 
 
-def _slope(values: Doubles, trust: Doubles) -> float:
-    """The trend of `values` for each symbol, shrunk to zero where it could be chance."""
+def _slope(values: Doubles, trust: Doubles, doubt: float) -> float:
+    """The trend of `values` for each symbol, shrunk to zero below `doubt` standard deviations."""
     time = np.arange(len(values)) - (len(values) - 1) / 2
     leverage = float(trust @ time**2)
     slope = float(trust @ (time * values)) / leverage
     chance = float(trust @ (values - slope * time) ** 2) / float(trust.sum()) / leverage
-    return slope**3 / (slope**2 + chance + 1e-30)
+    return slope**5 / (slope**4 + (doubt**2 * chance) ** 2 + 1e-60)
 
 
 def resynchronize(solution: Solution, trust: Doubles) -> tuple[Reading, Doubles]:
@@ -147,7 +147,7 @@ def resynchronize(solution: Solution, trust: Doubles) -> tuple[Reading, Doubles]
     reading, references, errors = solution.reading, solution.references, solution.errors
     count = len(references)
     lead = solution.wander + (solution.symbols * references.conj()).imag * trust
-    drift = _slope(lead, trust)
+    drift = _slope(lead, trust, doubt=0.5)
     reading, wander = reading.offset(drift / (2 * np.pi)), np.zeros(count)
     if count >= 512:
         # Over this many symbols, phase noise and Doppler no longer fit a straight line.
@@ -155,6 +155,7 @@ def resynchronize(solution: Solution, trust: Doubles) -> tuple[Reading, Doubles]
         wander = np.convolve(rest, window, "same") / np.convolve(np.ones(count), window, "same")
     if reading.per_symbol > 1:
         late = (errors[1:-1].conj() * (references[:-2] - references[2:])).real / DECISION_SLOPE
-        slip = _slope(late, trust[1:-1])
+        # Most clocks are far better than a short stretch can measure.
+        slip = _slope(late, trust[1:-1], doubt=5 if count < 128 else 2)
         reading = reading.later(slip * count / 2).stretched(1 - slip)
     return reading, wander

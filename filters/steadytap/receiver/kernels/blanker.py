@@ -85,6 +85,9 @@ def blank(stages: Stages, following_level: float) -> None:
     blanker, mixed, size = stages.blanker, stages.mixed, stages.plan.block
     blanker.previous, blanker.current, blanker.following = blanker.current, blanker.following, following_level
     level = max(blanker.previous, blanker.current, blanker.following)
+    # Three blocks of a narrow-band signal can all be weak by chance.
+    blanker.usual += (blanker.current - blanker.usual) / 16
+    level = max(level, min(blanker.usual, 3 * level))
     if level < 1e-30:
         return
     first, threshold, scale = mixed.shape[1] - size, f32(_threshold(blanker)), splat(f32(1 / level))

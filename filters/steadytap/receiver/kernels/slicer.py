@@ -4,13 +4,14 @@ from math import sqrt
 
 import numpy as np
 
-from steadytap.arrays import Samples
-from steadytap.kernels.jit import inline, kernel
+from steadytap.arrays import Floats, Samples
+from steadytap.kernels.jit import inline, kernel, routine
 from steadytap.kernels.scalar import clamp, lesser, power_of
 from steadytap.kernels.simd import c64, f32
 from steadytap.receiver.kernels.state import Slicer
 
 EIGHTH_TURN = complex(sqrt(0.5), sqrt(0.5))
+_CLEARLY = 0.75
 
 
 @inline
@@ -48,6 +49,26 @@ def score(slicer: Slicer, symbol: complex, decision: complex, odd: bool) -> floa
     decoy = symbol * c64(complex(grid.decoy_real, grid.decoy_imag))
     decoy_miss = lesser(power_of(decoy - nearest(slicer, decoy, odd)) * grid.closeness, f32(1))
     return decoy_miss - lesser(power_of(symbol - decision) * grid.closeness, f32(1))
+
+
+@routine
+def better_turn(slicer: Slicer, records: Floats) -> complex:
+    """A turn under which these outputs fit clearly better, else 1.
+
+    Turned by 30 degrees, 16APSK's outer ring still fits, and a carrier loop would stay there.
+    """
+    decoy = c64(complex(slicer.grid.decoy_real, slicer.grid.decoy_imag))
+    turn = best = c64(1)
+    least = f32(0)
+    for root in range(slicer.grid.near_symmetries + 1):
+        misses = f32(0)
+        for i in range(len(records)):
+            symbol = c64(complex(records[i, 0], records[i, 1])) * turn
+            misses += power_of(symbol - nearest(slicer, symbol, False))
+        if root == 0 or misses < least:
+            best, least = turn, misses * f32(_CLEARLY if root == 0 else 1)
+        turn *= decoy * decoy
+    return best
 
 
 @kernel

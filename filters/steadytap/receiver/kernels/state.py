@@ -53,6 +53,7 @@ class Grid(Record):
     closeness: Single  # 1 / (half the least distance between points)^2
     decoy_real: Single  # the turn that takes the points furthest from each other
     decoy_imag: Single
+    near_symmetries: int  # turns by twice the decoy under which most points, but not all, map onto points
 
 
 class Slicer(Bundle):
@@ -73,14 +74,18 @@ class Blanker(Record):
     previous: Power
     current: Power
     following: Power
+    usual: Power  # their slow mean
     kurtosis: Annotated[float, Range(0, 1e3)]
     blanked: int
 
 
 class DcTracker(Record):
+    # What is subtracted: the estimate, once it stands out from its own uncertainty.
     real: Value
     imag: Value
-    variance: Power  # of that estimate
+    estimate_real: Value
+    estimate_imag: Value
+    variance: Power
     noise: Power  # of one block's mean
     # A leaky sum of what the estimate failed to explain, its weight, and its variance if nothing is amiss.
     surprise_real: float

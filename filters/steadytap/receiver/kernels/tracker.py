@@ -21,7 +21,7 @@ from steadytap.receiver.kernels.loops import (
 )
 from steadytap.receiver.kernels.mixer import wrapped
 from steadytap.receiver.kernels.resampler import read_matched
-from steadytap.receiver.kernels.slicer import nearest, score
+from steadytap.receiver.kernels.slicer import better_turn, nearest, score
 from steadytap.receiver.kernels.state import NO_REQUEST, Stages
 
 _WILD_POWER = 1e12
@@ -134,6 +134,9 @@ def track(stages: Stages, out: Floats) -> int:
     loops.training_at = min(loops.training_at + len(out), len(stages.training))
     request = judge_run(stages, known)
     trusted = known or (trusted and watch.bad_runs == 0)
+    if trusted and not known and stages.slicer.grid.near_symmetries > 0 and len(out) == TICK:
+        turn = complex(loops.turn_real, loops.turn_imag) * better_turn(stages.slicer, out)
+        loops.turn_real, loops.turn_imag = turn.real, turn.imag
     follow_carrier(stages, trusted)
     if trusted and stages.plan.inputs > 1:
         follow_timing(stages)

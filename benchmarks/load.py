@@ -1,0 +1,152 @@
+"""The server under load, on loopback: overheads, a paced radio, a billion samples, and a thousand sessions."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from statistics import median
+
+import numpy as np
+import psutil
+from websockets.asyncio.client import connect as connect_async
+from websockets.sync.client import connect
+
+from benchmarks.interfaces import COMMAND, stream_rate
+from benchmarks.measuring import impulsive_system, server_and_client, show
+from steadytap import simulation
+from steadytap.formats import ENCODINGS
+from steadytap_client import Client
+from steadytap_client.local import LocalServer
+
+_SESSIONS = 1000
+
+
+def _megabytes(server: LocalServer) -> float:
+    return float(psutil.Process(server.process.pid).memory_info().rss / 1e6)
+
+
+def _socket_url(server: LocalServer, session: str, route: str) -> str:
+    return f"ws{server.url[4:]}/v1/sessions/{session}/{route}"
+
+
+def _watch(url: str, cleanup: ExitStack, stalled: bool) -> None:
+    socket = cleanup.enter_context(connect(url, compression=None, proxy=None, max_queue=1, close_timeout=0.1))
+    if not stalled:
+        threading.Thread(target=lambda: sum(1 for _ in socket), daemon=True).start()
+
+
+def overheads() -> None:
+    """The settings take turns, so that a drifting machine favours none of them."""
+    x, d = impulsive_system(1 << 21)
+    rates: dict[str, list[float]] = {"checkpoints off": [], "default": [], "five watchers, one stalled": []}
+    with (
+        server_and_client() as (server, client),
+        server_and_client(checkpoint_seconds=1e6, checkpoint_samples=1 << 60) as (_, unsaved),
+    ):
+        for _ in range(9):
+            for name, taken in rates.items():
+                chosen = unsaved if name == "checkpoints off" else client
+                session = chosen.create_session()["id"]
+                with ExitStack() as cleanup:
+                    for watcher in range(5 if "watchers" in name else 0):
+                        _watch(_socket_url(server, session, "watch"), cleanup, stalled=watcher == 0)
+                    taken.append(stream_rate(chosen, session, x, d, rounds=16, repeats=1))
+    off, default, watched = map(median, rates.values())
+    rows = [
+        ["checkpoints", off, default, f"{1 - default / off:.1%}"],
+        ["five watchers, one stalled", default, watched, f"{1 - watched / default:.1%}"],
+    ]
+    show("What a full-rate stream pays, MS/s", [["", "without", "with", "cost"], *rows])
+
+
+def paced(seconds: int = 60, rate: int = 10_000_000) -> None:
+    sent = np.tile(simulation.random_symbols(np.random.default_rng(0), 25_000, "qpsk"), 3)
+    period = ENCODINGS["cs16"].encode(simulation.link(sent, clock_ppm=0)[100_000:200_000] / 8)
+    with server_and_client() as (server, _):
+        signal = ["--format", "cs16", "--sample-rate", str(rate), "--symbol-rate", str(rate / 4), "--live"]
+        command = [*COMMAND, "stream", "-", *signal, "--server", server.url, "--json", "-o", os.devnull]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as stream:
+            assert stream.stdin
+            time.sleep(2)
+            started, latest = time.monotonic(), 0.0
+            for index in range(seconds * rate // 100_000):
+                late = time.monotonic() - started - index * 100_000 / rate
+                latest = max(latest, late)
+                time.sleep(max(-late, 0))
+                stream.stdin.write(period)
+            summary = json.loads(stream.communicate()[0])
+    rows = [[name, summary[name]] for name in ("samples", "dropped", "mer_db")]
+    show(
+        f"A {rate / 1e6:g} MS/s cs16 source through the server for {seconds} s",
+        [*rows, ["the source's longest delay, s", latest]],
+    )
+
+
+def memory() -> None:
+    x, d = impulsive_system(1 << 21)
+    with server_and_client() as (server, client):
+        session, rows = client.create_session()["id"], []
+        for part in range(1, 11):
+            stream_rate(client, session, x, d, rounds=48, repeats=1)
+            rows += [[f"after {part * 48 * len(x):,} samples", _megabytes(server)]] if part in (1, 5, 10) else []
+        before = _megabytes(server)
+        for _ in range(2000):
+            with client.stream(client.create_session()["id"]) as stream:
+                stream.process(x[:1024], d[:1024])
+        rows.append(["kB for each idle 16-tap session in memory", (_megabytes(server) - before) / 2])
+    show("The server's memory, MB", rows)
+
+
+async def _talk(url: str, payload: bytes, first: float, last: float, times: list[tuple[float, float]]) -> None:
+    async with connect_async(url, compression=None, proxy=None, ping_interval=None, open_timeout=60) as socket:
+        for due in np.arange(first, last, 0.5).tolist():
+            await asyncio.sleep(due - time.monotonic())
+            sent = time.monotonic()
+            await socket.send(payload)
+            while isinstance(await socket.recv(), str):
+                pass
+            times.append((sent, time.monotonic() - sent))
+
+
+def _keep_identifying(url: str, start: float, stop: float) -> None:
+    program = (
+        "import sys, time; from steadytap import simulation; from steadytap_client import Client\n"
+        "made = simulation.system(100_000, nonlinear=True, noise='impulses')\n"
+        f"time.sleep({start} - time.monotonic())\n"
+        f"while time.monotonic() < {stop}: Client({url!r}).identify(made.x, made.d, features='auto')"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+async def _crowd(server: LocalServer, client: Client, seconds: float) -> None:
+    payload = np.column_stack(impulsive_system(1024)).tobytes()
+    urls = [_socket_url(server, client.create_session()["id"], "stream") for _ in range(_SESSIONS)]
+    start, times, sizes = time.monotonic() + 15, list[tuple[float, float]](), []
+    half, end = start + seconds / 2, start + seconds
+    talks = [_talk(url, payload, start + 0.5 * index / _SESSIONS, end, times) for index, url in enumerate(urls)]
+
+    async def weigh() -> None:
+        for share in (0.1, 0.5, 0.99):
+            await asyncio.sleep(start + share * seconds - time.monotonic())
+            sizes.append([f"memory at {share * seconds:.0f} s, MB", _megabytes(server)])
+
+    await asyncio.gather(*talks, weigh(), asyncio.to_thread(_keep_identifying, server.url, half, end))
+    sent, taken = np.array(times).T
+    rows = [
+        [f"{name}: {label}, ms", 1e3 * float(np.quantile(taken[chosen], share))]
+        for name, chosen in (("streams alone", sent < half), ("beside a batch job", sent >= half))
+        for label, share in (("median", 0.5), ("99th percentile", 0.99))
+    ]
+    show(
+        f"{_SESSIONS} sessions, 1,024 samples twice a second each, for {seconds:g} s",
+        [["messages", len(times)], *rows, *sizes],
+    )
+
+
+def sessions(seconds: float = 300) -> None:
+    with server_and_client() as (server, client):
+        asyncio.run(_crowd(server, client, seconds))
