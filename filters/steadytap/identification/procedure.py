@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from steadytap.arrays import Complexes, Flags, Samples
+from steadytap.blas import single_threaded
 from steadytap.config import FilterConfig
 from steadytap.identification import nuisances
 from steadytap.identification.alignment import align, align_within, strongest_path
@@ -32,6 +33,7 @@ class _Score(NamedTuple):
     inliers: Flags
 
 
+@single_threaded()
 def identify(x: ArrayLike, d: ArrayLike, *, progress: Progress | None = None, **settings: Any) -> Fit:
     """Fit a model of the system that turned `x` into `d`. Takes the fields of `IdentifySettings`.
 

@@ -133,5 +133,10 @@ def acquire(reading: Reading, count: int, alphabet: Alphabet) -> Attempt:
     if equalized[0] > score:
         score, offset, symbols = equalized[0], steadied + equalized[1], equalized[2]
     solution, score = _follow_decisions(reading.offset(offset), symbols, alphabet)
+    if alphabet.harmonic > alphabet.symmetry:
+        # The roots differ in a few points only, which the rough equalizer may have blurred.
+        _, offset, symbols = find_carrier(solution.symbols, alphabet)
+        if abs(offset) > 0.5 / alphabet.harmonic:
+            solution, score = _follow_decisions(solution.reading.offset(offset), symbols, alphabet)
     # A fit to its own decisions flatters itself, the more so the shorter the stretch.
     return Attempt(True, solution if score > LEAST_SCORE + 24 / count else None)

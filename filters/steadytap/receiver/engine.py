@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from steadytap.arrays import Complexes, Floats, Samples
+from steadytap.blas import single_threaded
 from steadytap.config import FilterConfig, ReceiverConfig
 from steadytap.core import AdaptiveCore, decibels
 from steadytap.kernels.features import refresh_line
@@ -15,7 +16,6 @@ from steadytap.kernels.state import TICK
 from steadytap.output import DECISION_RECORD, RECORD, Event, EventType, Output
 from steadytap.receiver import blind, trained
 from steadytap.receiver.alphabet import alphabet_of
-from steadytap.receiver.blas import single_threaded
 from steadytap.receiver.fitting import Reading
 from steadytap.receiver.handover import hand_over, identity_mix, set_equalizer
 from steadytap.receiver.kernels import state

@@ -1,7 +1,8 @@
-"""One thread for an acquisition's linear algebra.
+"""One thread for the linear algebra of acquisition and identification.
 
-Its matrices are small, so more threads only wait for each other. They would also split sums differently from
-machine to machine, and a stream must give the same bits wherever it is resumed.
+Their matrices are small, so more threads mostly wait for each other, and on a busy machine for many times the
+work. They would also split sums differently from machine to machine, and a stream must give the same bits
+wherever it is resumed.
 """
 
 from collections.abc import Iterator
