@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
@@ -12,7 +12,7 @@ from steadytap.terms import count_channels
 
 Algorithm = Literal["mccc-cvkw", "mccc", "amccc", "smccc", "rgklms", "rgklms-cvkw", "clms", "nlms", "rls", "rls-cvkw"]
 Features = Literal["linear", "widely_linear", "reduced_gaussian", "polynomial"]
-Width = Literal["none", "fixed", "amccc", "smccc", "cvkw"]
+Width = Literal["none", "fixed", "cvkw", "amccc", "smccc"]
 Update = Literal["gradient", "normalized", "recursive"]
 Constellation = Literal["bpsk", "qpsk", "pi4-dqpsk", "8psk", "16qam", "64qam", "256qam", "16apsk"]
 
@@ -35,9 +35,15 @@ MAX_CHANNELS = 256
 MAX_DELAY = 1 << 20
 MAX_GAP = 1 << 50
 MAX_SAMPLES_PER_SYMBOL = 2048
+MAX_POINTS = 256
 MAX_TRAINING = 16384
 _UNION_MEMBER = re.compile(r".*\[.*|float|constrained-float")
 RETUNABLE = ("step_size", "kernel_width", "forgetting_factor", "frozen")
+
+
+def code_of(part: Any, name: str) -> int:
+    """The number by which kernels know one of the choices of `Features`, `Width` or `Update`."""
+    return get_args(part).index(name)
 
 
 def within(low: float, high: float, *, open_low: bool = False) -> tuple[Any, WrapValidator]:
@@ -67,7 +73,7 @@ def _as_pairs(values: Any) -> Any:
 
 Coordinate = Annotated[float, Field(ge=-1e15, le=1e15)]
 Pairs = tuple[tuple[Coordinate, Coordinate], ...]
-Points = Annotated[Pairs, Field(min_length=2, max_length=1024), BeforeValidator(_as_pairs)]
+Points = Annotated[Pairs, Field(min_length=2, max_length=MAX_POINTS), BeforeValidator(_as_pairs)]
 Symbols = Annotated[Pairs, Field(min_length=16, max_length=MAX_TRAINING), BeforeValidator(_as_pairs)]
 Rate = Annotated[float, *within(1e-3, 1e12)]
 StepSize = Annotated[float, *within(0.0, 1e30, open_low=True)]

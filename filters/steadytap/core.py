@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from steadytap.arrays import Complexes, Floats, Samples, aligned_zeros, as_samples
-from steadytap.config import FilterConfig
-from steadytap.kernels import state as codes
+from steadytap.config import Features, FilterConfig, Update, Width, code_of
 from steadytap.kernels.features import expand, refresh_line
 from steadytap.kernels.level import LEVEL_TICKS
 from steadytap.kernels.loop import apply_settings, start_from_weights
@@ -19,26 +18,12 @@ from steadytap.kernels.record import new
 from steadytap.kernels.simd import LANES
 from steadytap.kernels.state import LAP, LARGEST, TICK, Core, Lane, Settings, State
 from steadytap.snapshot import Parts, SnapshotError
-from steadytap.terms import MAX_FACTORS, UNIT_KERNEL_PARAMETER, count_base_channels, list_terms
+from steadytap.terms import MAX_FACTORS, UNIT_KERNEL_PARAMETER, count_base_channels, is_linear, is_split, list_terms
 
-_WIDTH_RULES = {
-    "none": codes.NO_WIDTH,
-    "fixed": codes.FIXED,
-    "cvkw": codes.CVKW,
-    "amccc": codes.AMCCC,
-    "smccc": codes.SMCCC,
-}
-_UPDATES = {"gradient": codes.GRADIENT, "normalized": codes.NORMALIZED, "recursive": codes.RECURSIVE}
 # The automatic step's range. An equalizer that follows its own decisions must stay closer to its solution.
 _STEPS, _EQUALIZER_STEPS = (0.5, 0.001), (0.2, 0.004)
 # Samples for each weight behind a model that seeds a filter.
 _SETTLED_AGE = 200
-
-
-def _basis_of(config: FilterConfig) -> int:
-    if config.features == "reduced_gaussian":
-        return codes.SPLIT if config.form == "split" else codes.ENVELOPE
-    return codes.POLYNOMIAL if config.features == "polynomial" else codes.LINEAR
 
 
 def _given_scale(config: FilterConfig) -> float:
@@ -60,17 +45,18 @@ def _allocate(config: FilterConfig) -> Core:
     first_step, last_step = _EQUALIZER_STEPS if config.receiver else _STEPS
     settings = new(
         Settings,
-        basis=_basis_of(config),
+        basis=code_of(Features, "linear" if is_linear(config) else config.features),
+        split=is_split(config),
         base_channels=count_base_channels(config),
         channels=count_base_channels(config) + len(terms),
         inputs=inputs,
         frame=frame,
         memory=memory,
         weights=size,
-        scale_free=_basis_of(config) == codes.LINEAR and not config.dc,
+        scale_free=is_linear(config) and not config.dc,
         input_scale=_given_scale(config),
-        width_rule=_WIDTH_RULES[config.width],
-        update=_UPDATES[config.update],
+        width_rule=code_of(Width, config.width),
+        update=code_of(Update, config.update),
         first_step=first_step,
         last_step=last_step,
     )
@@ -151,7 +137,7 @@ class AdaptiveCore:
         settings = self.memory.settings
         frames = self.weights[:, : settings.inputs * settings.channels].reshape(self.config.taps, settings.inputs, -1)
         channels = frames[:, ::-1].reshape(-1, settings.channels) / (self.memory.state.scale or 1.0)
-        if settings.basis != codes.SPLIT:
+        if not settings.split:
             return np.array(channels[:, 0])
         if self.config.order == 0:
             return np.zeros(len(channels), np.complex128)

@@ -32,11 +32,16 @@ class Term(NamedTuple):
     factors: tuple[Factor, ...]
 
 
+def is_linear(config: "FilterConfig") -> bool:
+    return config.features in ("linear", "widely_linear")
+
+
+def is_split(config: "FilterConfig") -> bool:
+    return config.features == "reduced_gaussian" and config.form == "split"
+
+
 def count_base_channels(config: "FilterConfig") -> int:
-    if config.features in ("linear", "widely_linear"):
-        return 1
-    split = config.features == "reduced_gaussian" and config.form == "split"
-    return (config.order + 1) * (2 if split else 1)
+    return 1 if is_linear(config) else (config.order + 1) * (2 if is_split(config) else 1)
 
 
 def count_channels(config: "FilterConfig") -> int:
@@ -45,7 +50,7 @@ def count_channels(config: "FilterConfig") -> int:
 
 def list_terms(config: "FilterConfig") -> list[Term]:
     """The channels after the base ones: cross terms, then the conjugate, then the constant."""
-    split = config.features == "reduced_gaussian" and config.form == "split"
+    split = is_split(config)
     cross = _memory_polynomial if config.features == "polynomial" else _taylor if split else _volterra
     terms = list(islice(cross(config), _MOST_TERMS))
     # Split features are real, so they span the conjugate already.

@@ -6,7 +6,7 @@ from steadytap.arrays import Floats, Samples
 from steadytap.kernels.jit import inline, kernel, routine
 from steadytap.kernels.scalar import LOG2_E, clamp, exp2, greater, power_of
 from steadytap.kernels.simd import LANES, c64, f32
-from steadytap.kernels.state import ENVELOPE, LAP, LARGEST, LINEAR, POLYNOMIAL, SMALLEST, Core
+from steadytap.kernels.state import GAUSSIAN, LAP, LARGEST, LINEAR, SMALLEST, Core
 from steadytap.terms import CONJUGATE, MAGNITUDE, UNIT_KERNEL_PARAMETER
 
 # Nonlinear features see at most this many times the input's rms, which keeps the ninth power in range.
@@ -45,14 +45,14 @@ def _write_base(core: Core, at: int, real: float, imag: float) -> None:
     """Envelope: u f_p(|u|). Polynomial: u |u|^p. Split: f_p(Re u), f_p(Im u)."""
     line, base, count = core.line, core.settings.basis, core.settings.base_channels
     negligible = f32(_NEGLIGIBLE)
-    if base in (ENVELOPE, POLYNOMIAL):
+    if not core.settings.split:
         square = real * real + imag * imag
         magnitude = sqrt(square)
-        envelope = _gaussian(square) if base == ENVELOPE else f32(1)
+        envelope = _gaussian(square) if base == GAUSSIAN else f32(1)
         for p in range(count):
             line[0, at + p] = _flush(real * envelope, negligible)
             line[1, at + p] = _flush(imag * envelope, negligible)
-            ratio = _GAUSSIAN_RATIOS[p] if base == ENVELOPE else f32(1)
+            ratio = _GAUSSIAN_RATIOS[p] if base == GAUSSIAN else f32(1)
             envelope = _flush(envelope * (magnitude * ratio), negligible)
     else:
         for part, value in enumerate((real, imag)):

@@ -23,7 +23,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": False, "_nrt": Fa
 
 def _digest_sources() -> str:
     package = Path(__file__).parents[1]
-    paths = [package / "terms.py", package / "output.py", *sorted(package.glob("**/kernels/*.py"))]
+    paths = sorted(
+        [*package.glob("**/kernels/*.py"), *(package / name for name in ("config.py", "output.py", "terms.py"))]
+    )
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 

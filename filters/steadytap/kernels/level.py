@@ -11,7 +11,7 @@ from steadytap.kernels.jit import inline, routine
 from steadytap.kernels.recursive import restart_inverse
 from steadytap.kernels.scalar import clamp
 from steadytap.kernels.simd import LANES, f32, fma, load, splat, total
-from steadytap.kernels.state import ENVELOPE, LARGEST, NO_WIDTH, RESCALED, SMALLEST, SPLIT, TICK, Core
+from steadytap.kernels.state import GAUSSIAN, LARGEST, NO_WIDTH, RESCALED, SMALLEST, TICK, Core
 from steadytap.kernels.step import restart_learning, set_step
 from steadytap.terms import UNIT_KERNEL_PARAMETER
 
@@ -33,7 +33,7 @@ def set_scale(core: Core, rms: float) -> None:
     # A power of two changes no digit of a linear filter's arithmetic.
     state.scale = 2.0 ** float(round(log2(rms))) if settings.scale_free and settings.input_scale == 0 else rms
     if settings.width_rule == NO_WIDTH:
-        gaussian = settings.basis in (ENVELOPE, SPLIT)
+        gaussian = settings.basis == GAUSSIAN
         core.main.width = state.scale / sqrt(2 * UNIT_KERNEL_PARAMETER) if gaussian else inf
     rewrite_line(core)
     set_step(core)

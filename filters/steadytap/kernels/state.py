@@ -4,6 +4,7 @@ from math import inf
 from typing import Annotated
 
 from steadytap.arrays import Doubles, Floats, Integers, Samples
+from steadytap.config import Features, Update, Width, code_of
 from steadytap.kernels.bundle import Bundle
 from steadytap.kernels.record import Range, Record, Single
 
@@ -14,9 +15,9 @@ LAP = 256
 # The number format's limits: a smaller sample is silence, and a larger one is invalid.
 SMALLEST, LARGEST = 1e-15, 1e15
 
-LINEAR, ENVELOPE, SPLIT, POLYNOMIAL = range(4)
-NO_WIDTH, FIXED, CVKW, AMCCC, SMCCC = range(5)
-GRADIENT, NORMALIZED, RECURSIVE = range(3)
+LINEAR, GAUSSIAN = (code_of(Features, name) for name in ("linear", "reduced_gaussian"))
+NO_WIDTH, CVKW = (code_of(Width, name) for name in ("none", "cvkw"))
+GRADIENT, RECURSIVE = (code_of(Update, name) for name in ("gradient", "recursive"))
 NO_EVENT, RESCALED, DIVERGED = range(3)
 
 Unbounded = Annotated[Single, Range(0, inf)]
@@ -25,7 +26,8 @@ Unbounded = Annotated[Single, Range(0, inf)]
 class Settings(Record):
     """A step, width or scale of zero sets itself."""
 
-    basis: int  # LINEAR, ENVELOPE, SPLIT or POLYNOMIAL
+    basis: int
+    split: bool  # real and imaginary parts have features of their own
     base_channels: int
     channels: int  # features of one input
     inputs: int  # inputs for each output

@@ -6,11 +6,14 @@ Equation numbers are those of Aquino et al. 2019, doi 10.1186/s13634-019-0652-2.
 from math import inf, sqrt
 
 from steadytap.arrays import Floats
+from steadytap.config import Width, code_of
 from steadytap.kernels.jit import inline
 from steadytap.kernels.scalar import LOG2_E, clamp, decay, exp2, greater, lesser, power_of
 from steadytap.kernels.simd import f32
-from steadytap.kernels.state import AMCCC, CVKW, NO_WIDTH, TICK, Lane, Settings
+from steadytap.kernels.state import CVKW, NO_WIDTH, TICK, Lane, Settings
 from steadytap.output import REJECTED_WIDTHS
+
+AMCCC, SMCCC = (code_of(Width, name) for name in ("amccc", "smccc"))
 
 # A tick's errors are dealt in turn into windows of eight. Impulses rarely reach the least of a window.
 _WINDOW = 8
@@ -103,10 +106,11 @@ def weigh(rule: int, lane: Lane, square: float) -> tuple[float, float]:
     if rule == NO_WIDTH:
         return f32(1), lane.width
     exponent = square * lane.sharpness
-    if rule < AMCCC and exponent < f32(1):
+    widens = rule in (AMCCC, SMCCC)
+    if not widens and exponent < f32(1):
         return decay(exponent), lane.width
     lane.rejected += exponent > f32(REJECTED_WIDTHS**2 / 2)
-    if rule < AMCCC:
+    if not widens:
         return exp2(f32(-LOG2_E) * exponent) if exponent < f32(_NO_WEIGHT) else f32(0), lane.width
     base = lane.width * lane.width
     widened = square + base if rule == AMCCC else greater(f32(0.5) * square, base)

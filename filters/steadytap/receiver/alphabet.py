@@ -12,7 +12,9 @@ from steadytap.receiver.kernels.slicer import EIGHTH_TURN, decide_all
 from steadytap.receiver.kernels.state import Grid, Slicer
 
 _RADIUS_BINS = 48
-_HIGHEST_HARMONIC = 32
+_MOST_SYMMETRY = 64
+# The harmonic is at most this many times the symmetry. Each of its roots has to be tried.
+_MOST_ROOTS = 4
 
 
 class Alphabet:
@@ -24,9 +26,9 @@ class Alphabet:
         self.least_distance = max(float(distances[distances > 0].min()), 1e-3)
         #: Whether the points lie mostly along one line, as BPSK's do.
         self.is_flat = bool(abs(np.mean(points**2)) > 0.5)
-        self.harmonic, self._harmonic_weights = self._strongest_harmonic()
         #: How many turns map the points onto themselves.
-        self.symmetry = max(n for n in range(1, self.harmonic + 1) if self.harmonic % n == 0 and self._repeats(n))
+        self.symmetry = max(turns for turns in range(1, _MOST_SYMMETRY + 1) if self._repeats(turns))
+        self.harmonic, self._harmonic_weights = self._strongest_harmonic()
         rectangular = constellation == "bpsk" or constellation in GRID_SIDES
         decoy = np.exp(1j * np.pi / self.harmonic)
         grid = new(
@@ -72,6 +74,8 @@ class Alphabet:
         return self.alternates and (symbol**4).real > 0
 
     def _repeats(self, turns: int) -> bool:
+        if len(self.points) % turns > 1:
+            return False
         turned = self.points * np.exp(2j * np.pi / turns)
         return bool(np.abs(turned[:, None] - self.points).min(axis=1).max() < self.least_distance / 8)
 
@@ -89,12 +93,12 @@ class Alphabet:
         chance = np.tile(np.exp(-(np.abs(blur) ** 2) / 2), len(self.points))
         bins = self._radius_bins(cloud)
         mass = np.bincount(bins, chance, _RADIUS_BINS)
-        predictions = np.zeros((_HIGHEST_HARMONIC, _RADIUS_BINS), np.complex128)
-        for harmonic, prediction in enumerate(predictions, 1):
-            np.add.at(prediction, bins, chance * np.exp(-1j * harmonic * np.angle(cloud)))
+        predictions = np.zeros((_MOST_ROOTS, _RADIUS_BINS), np.complex128)
+        for roots, prediction in enumerate(predictions, 1):
+            np.add.at(prediction, bins, chance * np.exp(-1j * roots * self.symmetry * np.angle(cloud)))
         predictions /= mass + 1e-3 * mass.max()
         best = int(np.argmax(np.abs(predictions) ** 2 @ mass))
-        return best + 1, predictions[best]
+        return (best + 1) * self.symmetry, predictions[best]
 
 
 alphabet_of = lru_cache(maxsize=16)(Alphabet)
