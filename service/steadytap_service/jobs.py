@@ -8,9 +8,11 @@ import asyncio
 import multiprocessing
 import shutil
 import tempfile
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,15 @@ _PROCESSES: Any = multiprocessing.get_context(
     "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 )
 _PROCESSES.set_forkserver_preload(["steadytap_service.warm_worker"])
+
+
+def _start(process: BaseProcess, its_pipe: Connection) -> None:
+    try:
+        with its_pipe:
+            process.start()
+    except (OSError, EOFError) as error:
+        telemetry.log.error("identification could not start", cause=repr(error))
+        raise Refusal(503, "the server could not start a process for the job; try again") from None
 
 
 def _receive(pipe: Connection) -> tuple[str, Any]:
@@ -40,6 +51,8 @@ class Jobs:
         self._folder = settings.data_dir / "jobs"
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(exist_ok=True)
+        # A job keeps a thread waiting. The loop's own few threads are needed by the streams and the store.
+        self._threads = ThreadPoolExecutor(2 * settings.max_jobs, "job")
         telemetry.RUNNING_JOBS.set_function(lambda: self._running)
 
     @contextmanager
@@ -52,32 +65,36 @@ class Jobs:
             )
         self._running += 1
         try:
-            with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as folder:
                 yield Path(folder)
         except OSError as error:
             raise Refusal(507, f"the upload could not be kept: {error.strerror}") from None
         finally:
             self._running -= 1
 
-    async def run(self, job: Job) -> AsyncGenerator[str | bytes]:
-        """Yields the name of each stage, and then the result as JSON. Closing it stops the job."""
+    async def run(self, job: Job, report: Callable[[str], Awaitable[None]] | None = None) -> bytes:
+        """The result as JSON, after a `report` of each stage. Cancelling it stops the job."""
+        loop, seconds, outcome = asyncio.get_running_loop(), self._settings.max_job_seconds, "stopped"
         ours, theirs = _PROCESSES.Pipe(duplex=False)
         process = _PROCESSES.Process(target=run_job, args=(job, theirs), daemon=True)
-        starting = asyncio.ensure_future(asyncio.to_thread(process.start))
-        deadline, outcome = asyncio.get_running_loop().time() + self._settings.max_job_seconds, "stopped"
+        # The first start waits for the kernels, which is not the job's own time.
+        starting = loop.run_in_executor(self._threads, _start, process, theirs)
         try:
             await asyncio.shield(starting)
-            theirs.close()
-            while outcome == "stopped":
-                async with asyncio.timeout_at(deadline):
-                    kind, content = await asyncio.to_thread(_receive, ours)
-                outcome = "stopped" if kind == "stage" else kind
-                if kind == "refused":
-                    raise Refusal(*content)
-                yield content
+            async with asyncio.timeout(seconds):
+                kind, content = await loop.run_in_executor(self._threads, _receive, ours)
+                while kind == "stage":
+                    if report:
+                        await report(content)
+                    kind, content = await loop.run_in_executor(self._threads, _receive, ours)
+            outcome = kind
+            if kind == "refused":
+                raise Refusal(*content)
+            return bytes(content)
         except TimeoutError:
-            raise Refusal(413, f"the job ran past the limit of {self._settings.max_job_seconds:g} seconds") from None
+            outcome = "refused"
+            raise Refusal(413, f"the job ran past the limit of {seconds:g} seconds") from None
         finally:
-            starting.add_done_callback(lambda _: process.pid and process.kill())
+            starting.add_done_callback(lambda _: process.is_alive() and process.kill())
             telemetry.JOBS.labels(outcome).inc()
             telemetry.log.info("identification ended", outcome=outcome)

@@ -1,12 +1,18 @@
 """What runs in a job's process: parsing its input as well as fitting it, since either can take seconds."""
 
 import gc
+import multiprocessing
 import os
+import signal
+import threading
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import orjson
 from pydantic import ConfigDict
 
 import steadytap
@@ -14,7 +20,7 @@ from steadytap.arrays import Complexes, Samples
 from steadytap.config import explain
 from steadytap.identification.settings import IdentifySettings
 from steadytap.json_arrays import JsonSamples, from_json, to_json
-from steadytap.recordings import read_pair
+from steadytap.recordings import RecordingError, read_pair
 
 Signal = Samples | Complexes
 
@@ -42,6 +48,36 @@ class Job(NamedTuple):
     settings: IdentifySettings = IdentifySettings()
 
 
+def _confine_sigmf(path: Path, name: str) -> None:
+    """Metadata may name any file as its dataset. Here it can only be the one that was uploaded with it."""
+    try:
+        metadata = orjson.loads(path.read_bytes())
+    except ValueError as error:
+        raise RecordingError(f"{name} is not a readable SigMF recording: {error}") from None
+    with suppress(KeyError, TypeError):
+        if metadata["global"]["core:dataset"]:
+            metadata["global"]["core:dataset"] = path.with_suffix(".sigmf-data").name
+    path.write_bytes(orjson.dumps(metadata))
+
+
+def _read_uploads(job: Job) -> tuple[Samples, Samples, float | None]:
+    locations, names = zip(*job.uploads, strict=True)
+    try:
+        for location, name in job.uploads:
+            if location.endswith(".sigmf-meta"):
+                _confine_sigmf(Path(location), name)
+        return read_pair(locations, job.format, names=names, limit=job.max_samples)
+    except MemoryError:
+        raise
+    except Exception as error:  # The readers' libraries raise nearly anything on a damaged file.
+        is_ours = type(error).__module__.startswith("steadytap.")
+        message = str(error) if is_ours else f"cannot read {' and '.join(names)}: {error}"
+        # Where the server keeps its files is nothing to the caller.
+        for location, name in job.uploads:
+            message = message.replace(location, name).replace(f"{Path(location).parent}{os.sep}", "")
+        raise (type(error) if is_ours else RecordingError)(message) from None
+
+
 def _read(job: Job) -> tuple[Signal, Signal, dict[str, Any]]:
     if job.body:
         request = JsonIdentification.model_validate_json(job.body.read_bytes())
@@ -52,17 +88,25 @@ def _read(job: Job) -> tuple[Signal, Signal, dict[str, Any]]:
             from_json(request.d),
             {name: getattr(request, name) for name in IdentifySettings.model_fields},
         )
-    locations, names = zip(*job.uploads, strict=True)
-    x, d, rate = read_pair(locations, job.format, names=names, limit=job.max_samples)
+    x, d, rate = _read_uploads(job)
     return x, d, dict(job.settings) | {"sample_rate": job.settings.sample_rate or rate}
 
 
 def _reporter(pipe: Connection) -> Callable[[str], None]:
-    """Each report also finds out whether the server is still there: if not, the send ends the process."""
     return lambda stage: pipe.send(("stage", stage))
 
 
+def _end_with_server() -> None:
+    """A server that is killed cannot stop its jobs."""
+    if server := multiprocessing.parent_process():
+        server.join()
+        os._exit(1)
+
+
 def run_job(job: Job, pipe: Connection) -> None:
+    threading.Thread(target=_end_with_server, daemon=True).start()
+    # Ctrl-C reaches every process of the terminal, and is meant for the server.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "nice"):
         os.nice(19)
     # A JSON body becomes millions of small tuples, and none of them is in a cycle.
@@ -79,3 +123,6 @@ def run_job(job: Job, pipe: Connection) -> None:
         pipe.send(("refused", (413, "the job is too large for the server's memory")))
     except BrokenPipeError:
         pass
+    except Exception as error:  # Dying without a word would pass for a lack of memory.
+        traceback.print_exc()
+        pipe.send(("refused", (422, f"the fit failed on these recordings: {error!r:.200}")))

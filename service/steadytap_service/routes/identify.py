@@ -3,19 +3,21 @@
 import asyncio
 import re
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, aclosing
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import orjson
 from fastapi import APIRouter, Request, Response
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from steadytap import IdentifySettings
 from steadytap.json_arrays import to_json
-from steadytap.recordings import FORMATS
+from steadytap.recordings import FORMATS, format_of, split_variable
+from steadytap.recordings.raw import is_gqrx
 from steadytap_service.context import context_of
 from steadytap_service.errors import Refusal
 from steadytap_service.jobs import Jobs
@@ -44,33 +46,64 @@ _DOCUMENTATION = {
 }
 
 
-def _keep(upload: UploadFile, folder: Path, field: str) -> tuple[str, str]:
-    """Save an upload under our own name, but with its extension. Returns its place, and its name for messages."""
-    name = PurePosixPath((upload.filename or field).replace("\\", "/")).name[:200]
-    extension, variable = (re.search(r"(\.[\w-]{1,12})(:\w{1,64})?$", name, re.ASCII) or ["", "", ""])[1], ""
-    if extension.lower() == ".mat" and ":" in name:
-        variable = name[name.rindex(":") :]
+def _name_of(upload: UploadFile) -> str:
+    return PurePosixPath((upload.filename or "").replace("\\", "/")).name[-200:].encode(errors="replace").decode()
+
+
+def _keep(uploads: list[UploadFile], folder: Path) -> tuple[str, str]:
+    """Save a field's recording under our own name, but with its extension. Returns its place and its given name."""
+    field = folder.name
+    uploads = sorted(uploads, key=lambda upload: not _name_of(upload).lower().endswith(".sigmf-meta"))
+    name, variable = split_variable(_name_of(uploads[0]) or field)
+    extension = Path(name).suffix.lower() if format_of(name) else ""
+    if len(uploads) > (2 if extension == ".sigmf-meta" else 1):
+        raise Refusal(422, f"{field} has {len(uploads)} files; it takes one, or the two of a SigMF pair")
+    if variable is not None and not re.fullmatch(r"\w{1,64}", variable, re.ASCII):
+        raise Refusal(422, f"{variable!r} is not the name of a MATLAB variable")
     # A gqrx recording's name is all that says what it holds.
-    stem = name.removesuffix(extension) if re.fullmatch(r"gqrx_\w{1,60}\.raw", name, re.ASCII) else field
-    path = folder / field / f"{stem}{extension}"
-    path.parent.mkdir(exist_ok=True)
-    with path.open("wb") as file:
-        shutil.copyfileobj(upload.file, file, 1 << 20)
-    return f"{path}{variable}", name
+    path = folder / (name if is_gqrx(name) and name.isascii() else field + extension)
+    folder.mkdir()
+    for upload, place in zip(uploads, (path, path.with_suffix(".sigmf-data")), strict=False):
+        with place.open("wb") as file:
+            shutil.copyfileobj(upload.file, file, 1 << 20)
+    return f"{path}:{variable}" if variable else str(path), name
+
+
+def _files_of(form: FormData) -> dict[str, list[UploadFile]]:
+    files: dict[str, list[UploadFile]] = {}
+    for field, value in form.multi_items():
+        is_file = isinstance(value, UploadFile)
+        if is_file and field not in ("x", "d"):
+            raise ValueError(f"only x and d may be files, not {field!r:.40}")
+        if not is_file and value and field in ("x", "d"):
+            raise ValueError(f"{field} must be an uploaded file, not text")
+        # A browser sends a file with no name and no bytes for an input that was left empty.
+        if isinstance(value, UploadFile) and (value.filename or value.size):
+            files.setdefault(field, []).append(value)
+    if "x" not in files:
+        raise ValueError("x must be an uploaded file; so must d, unless x holds both signals")
+    return files
+
+
+def _settings_of(form: FormData) -> tuple[str | None, IdentifySettings]:
+    fields = {name: value for name, value in form.items() if isinstance(value, str) and value}
+    format = fields.pop("format", None)
+    if format not in (None, *FORMATS):
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r:.40}")
+    try:
+        given = orjson.loads(fields.pop("settings", "{}"))
+    except ValueError as error:
+        raise ValueError(f"settings must be a JSON object: {error}") from None
+    if not isinstance(given, dict):
+        raise ValueError("settings must be a JSON object")
+    return format, IdentifySettings.model_validate(given | fields)
 
 
 async def _uploaded_job(request: Request, folder: Path, max_samples: int) -> Job:
-    async with request.form(max_files=4, max_fields=40) as form:
-        fields = {name: value for name, value in form.items() if isinstance(value, str) and value}
-        with as_bad_input():
-            format, given = fields.pop("format", None), orjson.loads(fields.pop("settings", "{}"))
-            if "x" in fields or not isinstance(form.get("x"), UploadFile):
-                raise ValueError("x must be an uploaded file; so must d, unless x holds both signals")
-            settings = IdentifySettings.model_validate(given | fields if isinstance(given, dict) else given)
-        uploads = []
-        for field in ("x", "d"):
-            files = [upload for upload in form.getlist(field) if isinstance(upload, UploadFile)]
-            uploads += [await asyncio.to_thread(_keep, upload, folder, field) for upload in files][:1]
+    with as_bad_input():
+        async with request.form(max_files=4, max_fields=40) as form:
+            files, (format, settings) = _files_of(form), _settings_of(form)
+            uploads = [await asyncio.to_thread(_keep, files[field], folder / field) for field in "xd" if field in files]
     return Job(max_samples, uploads=tuple(uploads), format=format, settings=settings)
 
 
@@ -82,29 +115,48 @@ async def _json_job(request: Request, folder: Path, max_samples: int) -> Job:
     return Job(max_samples, body=path)
 
 
-async def _progress_lines(jobs: Jobs, job: Job, slot: ExitStack) -> AsyncIterator[bytes]:
-    with slot:
-        try:
-            async with aclosing(jobs.run(job)) as reports:
-                async for report in reports:
-                    yield (to_json({"stage": report}) if isinstance(report, str) else b'{"result":%s}' % report) + b"\n"
-        except Refusal as refusal:
-            yield to_json({"status": refusal.status, "detail": refusal.message}) + b"\n"
-
-
-async def _result(request: Request, jobs: Jobs, job: Job) -> Response:
+async def _result(
+    jobs: Jobs, job: Job, receive: Receive, report: Callable[[str], Awaitable[None]] | None = None
+) -> bytes:
+    """Run the job for as long as its caller stays."""
     results: list[bytes] = []
 
     async def work() -> None:
-        async with aclosing(jobs.run(job)) as reports:
-            results.extend([report async for report in reports if isinstance(report, bytes)])
+        results.append(await jobs.run(job, report))
 
     async def caller_leaves() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
+        while (await receive())["type"] != "http.disconnect":
             pass
 
-    await until_first(work(), caller_leaves())
-    return Response(results[0], media_type="application/json") if results else Response(status_code=499)
+    try:
+        await until_first(work(), caller_leaves())
+    except asyncio.CancelledError:
+        # Uvicorn cancels the requests that outlast its shutdown, and would answer them with a 500.
+        raise Refusal(503, "the server is stopping; try again") from None
+    if not results:
+        raise Refusal(400, "the request ended early")
+    return results[0]
+
+
+class _ProgressLines(StreamingResponse):
+    """Sends by itself, since a generator that is never started or is dropped half way would keep its slot."""
+
+    def __init__(self, jobs: Jobs, job: Job, slot: ExitStack) -> None:
+        super().__init__((), media_type=_LINES)
+        self._jobs, self._job, self._slot = jobs, job, slot
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def report(stage: str) -> None:
+            await send({"type": "http.response.body", "body": to_json({"stage": stage}) + b"\n", "more_body": True})
+
+        # The slot is free before the last line goes, so that the caller's next job finds it.
+        with self._slot:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            try:
+                last = b'{"result":%s}' % await _result(self._jobs, self._job, receive, report)
+            except Refusal as refusal:
+                last = to_json({"status": refusal.status, "detail": refusal.message.encode(errors="replace").decode()})
+        await send({"type": "http.response.body", "body": last + b"\n"})
 
 
 @router.post("/v1/identify", openapi_extra=_DOCUMENTATION, response_model=dict[str, Any])
@@ -114,16 +166,20 @@ async def identify(request: Request) -> Response:
     The answer has the fields of the library's `Fit`. Its `model` starts a session: `POST /v1/sessions`.
     With `Accept: application/x-ndjson`, lines that name the stage come before a line with the `result`.
     """
-    context, kind = (
-        context_of(request),
-        request.headers.get("content-type", "").partition(";")[0].strip().lower(),
-    )
+    context = context_of(request)
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind not in _BODIES:
         raise Refusal(415, f"the body must be {' or '.join(_BODIES)}")
     with ExitStack() as slot:
         folder = slot.enter_context(context.jobs.slot())
         read = _json_job if kind == "application/json" else _uploaded_job
-        job = await read(request, folder, context.settings.max_job_samples)
-        if request.headers.get("accept") == _LINES:
-            return StreamingResponse(_progress_lines(context.jobs, job, slot.pop_all()), media_type=_LINES)
-        return await _result(request, context.jobs, job)
+        seconds = context.settings.max_job_seconds
+        try:
+            # An upload that has stalled would keep its slot for ever.
+            async with asyncio.timeout(seconds):
+                job = await read(request, folder, context.settings.max_job_samples)
+        except TimeoutError:
+            raise Refusal(408, f"the upload ran past the limit of {seconds:g} seconds") from None
+        if _LINES in request.headers.get("accept", "").lower():
+            return _ProgressLines(context.jobs, job, slot.pop_all())
+        return Response(await _result(context.jobs, job, request.receive), media_type="application/json")
