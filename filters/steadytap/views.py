@@ -10,7 +10,8 @@ from steadytap.config import FilterConfig
 from steadytap.output import REJECTED_WIDTHS, Output
 from steadytap.spectra import power_spectrum
 
-_BINS = 256
+_BINS, _POINTS = 256, 400
+_SPECTRUM_SAMPLES = 16 * _BINS
 
 
 def _db(power: ArrayLike) -> Doubles:
@@ -18,7 +19,7 @@ def _db(power: ArrayLike) -> Doubles:
 
 
 def _finite(samples: Samples) -> Samples:
-    return np.where(np.abs(samples.real) + np.abs(samples.imag) < 1e16, samples, 0).astype(np.complex64)
+    return np.where(np.maximum(np.abs(samples.real), np.abs(samples.imag)) < 1e16, samples, 0).astype(np.complex64)
 
 
 def spectrum_view(samples: Samples, sample_rate: float | None) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def _curve(power: Doubles, rate: float | None) -> dict[str, Any]:
 
 def error_view(output: Output, correntropy: bool) -> dict[str, Any]:
     """The typical error and the kernel width of a stretch, and the largest errors that the kernel rejected."""
-    sizes, widths = np.abs(output.error).astype(np.float64), output.kernel_width.astype(np.float64)
+    sizes, widths = np.abs(output.error.astype(np.complex128)), output.kernel_width.astype(np.float64)
     known = np.isfinite(sizes)
     if not known.any():
         return {"error_db": None, "width_db": None, "rejected_db": []}
@@ -50,15 +51,21 @@ def error_view(output: Output, correntropy: bool) -> dict[str, Any]:
     }
 
 
+def samples_in_view(config: FilterConfig) -> int:
+    """How many of the latest inputs fill the `signal_views`, within a bound on the work."""
+    per_point = round(config.receiver.samples_per_symbol) if config.receiver else 1
+    return min(max(_POINTS * per_point, _SPECTRUM_SAMPLES), 1 << 16)
+
+
 def signal_views(
-    config: FilterConfig, x: Samples, output: Output, response: Complexes, points: int = 400
+    config: FilterConfig, x: Samples, output: Output, response: Complexes, points: int = _POINTS
 ) -> dict[str, Any]:
     """Everything about the latest stretch of a stream but its history."""
     receiver = config.receiver
     # About one input for each symbol, as a receiver without timing recovery would take them.
     before = _finite(x[:: round(receiver.samples_per_symbol) if receiver else 1][-points:])
     if receiver and before.any():
-        before /= np.float32(np.sqrt(np.median(np.abs(before[before != 0]).astype(np.float64) ** 2)) + 1e-30)
+        before /= max(np.median(np.abs(before[before != 0])), np.float32(1e-15))
     tap_rate = receiver.symbol_rate * config.inputs_per_output if receiver else None
     return {
         "before": before,
@@ -67,5 +74,5 @@ def signal_views(
         "delay": config.delay,
         "tap_unit": "half symbols" if config.inputs_per_output > 1 else "symbols" if receiver else "samples",
         "response": response_view(response, tap_rate),
-        "spectrum": spectrum_view(x[-16 * _BINS :], receiver.sample_rate if receiver else None),
+        "spectrum": spectrum_view(x[-_SPECTRUM_SAMPLES:], receiver.sample_rate if receiver else None),
     }
