@@ -8,6 +8,8 @@ export class Refused extends Error {
   }
 }
 
+export const noAnswer = () => new Refused(0, { detail: "The server does not answer." });
+export const hasToken = () => Boolean(sessionStorage.getItem("token"));
 export const setToken = (token) => sessionStorage.setItem("token", token);
 export const sessionPath = (...parts) => `/v1/sessions/${parts.map(encodeURIComponent).join("/")}`;
 
@@ -22,7 +24,7 @@ export async function send(method, path, body, options = {}) {
     body = JSON.stringify(body);
   }
   const response = await fetch(path, { ...options, method, headers, body }).catch(() => {
-    throw new Refused(0, { detail: "The server does not answer." });
+    throw noAnswer();
   });
   if (!response.ok) throw new Refused(response.status, await response.json().catch(() => ({})));
   return response;
@@ -38,7 +40,8 @@ export function listen(path, onMessage) {
   let socket, timer;
   function open() {
     const token = btoa(tokenBytes()).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
-    socket = new WebSocket(location.origin.replace("http", "ws") + path, ["steadytap", ...(token ? [`bearer.${token}`] : [])]);
+    const protocols = token ? ["steadytap", `bearer.${token}`] : ["steadytap"];
+    socket = new WebSocket(location.origin.replace("http", "ws") + path, protocols);
     socket.onmessage = (event) => onMessage(JSON.parse(event.data));
     socket.onclose = (event) => {
       if (event.code !== 1008) timer = setTimeout(open, 1000);

@@ -15,12 +15,15 @@ export function showText(target, text) {
 }
 
 export function showState(badge, status) {
+  badge.hidden = !status;
   badge.textContent = badge.dataset.state = status.split(":")[0];
 }
 
 export function showFigures(list, figures) {
   const known = Object.entries(figures).filter(([, value]) => value != null);
-  list.replaceChildren(...known.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))));
+  list.replaceChildren(
+    ...known.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))),
+  );
 }
 
 export const digits = (value, count = 3) => String(Number(value.toPrecision(count)));
@@ -54,10 +57,13 @@ export function clearProblems(form) {
 export function showProblem(form, error) {
   const problems = error.errors?.length ? error.errors : [{ loc: [], msg: error.message }];
   for (const { loc, msg } of problems) {
-    const named = (field) => field.name && new RegExp(`\\b${field.name.split(".").at(-1)}\\b`).test(msg);
-    const field = form.elements[loc.join(".")] ?? [...form.elements].find(named);
+    // A message that is about several fields goes beside the one that it names first.
+    const words = [loc.join("."), ...(msg.match(/\w+/g) ?? [])];
+    const isNamed = (word) => (field) => word && (field.name === word || field.name.endsWith(`.${word}`));
+    const field = words.map((word) => [...form.elements].find(isNamed(word))).find(Boolean);
     const label = field?.closest("label:not([hidden])");
-    (label ?? form).append(element("span", { class: "problem", role: "alert" }, label || !loc.length ? msg : `${loc.join(".")}: ${msg}`));
+    const text = label || !loc.length ? msg : `${loc.join(".")}: ${msg}`;
+    (label ?? form).append(element("span", { class: "problem", role: "alert" }, text));
     if (label) field.setAttribute("aria-invalid", "true");
   }
 }

@@ -1,13 +1,16 @@
 // Identification from two dropped recordings.
 
-import { Refused, call, send } from "./api.js";
+import { Refused, call, noAnswer, send } from "./api.js";
 import { byId, digits, inDb, onSubmit, showFigures } from "./dom.js";
 import * as pictures from "./pictures.js";
 import { Plot } from "./plot.js";
 
 const form = byId("identify-form");
-const [tapsPlot, responsePlot, triedPlot] = ["Taps", "Frequency response", "Models tried"].map((title) => new Plot(byId("fit-plots"), title));
+const [tapsPlot, responsePlot, triedPlot] = ["Taps", "Frequency response", "Models tried"].map(
+  (title) => new Plot(byId("fit-plots"), title),
+);
 let model = null;
+let job = null;
 
 for (const zone of form.querySelectorAll(".drop")) {
   for (const kind of ["dragover", "dragleave", "drop"]) {
@@ -19,10 +22,15 @@ for (const zone of form.querySelectorAll(".drop")) {
   }
 }
 
+form.elements.features.addEventListener("change", ({ target }) => {
+  form.elements.taps.placeholder = target.value === "auto" ? "automatic" : "16";
+});
+
 async function* linesOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => reader.read().catch(() => ({ done: true }));
   let rest = "";
-  for (let part = await reader.read(); !part.done; part = await reader.read()) {
+  for (let part = await read(); !part.done; part = await read()) {
     const lines = (rest + part.value).split("\n");
     rest = lines.pop();
     yield* lines.map((line) => JSON.parse(line));
@@ -43,29 +51,51 @@ function showFit(fit) {
     "Carrier offset": fit.carrier_offset ? `${digits(fit.carrier_offset)} cycles/sample` : null,
     Fitted: `${fit.overlap.samples.toLocaleString("en")} samples`,
   });
-  tapsPlot.show(pictures.taps(fit.impulse_response.map((tap) => Math.hypot(...tap)), "samples", fit.delay));
-  responsePlot.show(pictures.spectrum(fit.frequency_response, "Gain (dB)"));
+  tapsPlot.show(
+    pictures.taps(
+      fit.impulse_response.map((tap) => Math.hypot(...tap)),
+      "samples",
+      fit.delay,
+    ),
+  );
+  responsePlot.show(pictures.response(fit.frequency_response));
   triedPlot.canvas.parentElement.hidden = !fit.candidates.length;
   triedPlot.show(pictures.candidates(fit.candidates));
   URL.revokeObjectURL(byId("fit-download").href);
   byId("fit-download").href = URL.createObjectURL(new Blob([JSON.stringify(fit)], { type: "application/json" }));
 }
 
-onSubmit(form, async () => {
-  const body = new FormData(form);
-  for (const name of ["x", "d"]) if (!form.elements[name].files.length) body.delete(name);
-  const [progress, started] = [byId("identify-progress"), Date.now()];
-  byId("fit").hidden = true;
-  progress.textContent = "uploading";
-  try {
-    for await (const line of linesOf(await send("POST", "/v1/identify", body, { headers: { Accept: "application/x-ndjson" } }))) {
-      if (line.detail) throw new Refused(line.status, line);
-      if (line.result) showFit(line.result);
-      else progress.textContent = `${line.stage}, ${Math.round((Date.now() - started) / 1000)} s`;
-    }
-  } finally {
-    progress.textContent = "";
+async function identify(signal) {
+  const options = { headers: { Accept: "application/x-ndjson" }, signal };
+  const started = Date.now();
+  let fit = null;
+  byId("identify-progress").textContent = "uploading";
+  for await (const line of linesOf(await send("POST", "/v1/identify", new FormData(form), options))) {
+    if (line.detail) throw new Refused(line.status, line);
+    if (line.result) fit = line.result;
+    else byId("identify-progress").textContent = `${line.stage}, ${Math.round((Date.now() - started) / 1000)} s`;
   }
+  if (!fit) throw noAnswer();
+  return fit;
+}
+
+onSubmit(form, async () => {
+  job = new AbortController();
+  byId("fit").hidden = true;
+  byId("identify-cancel").hidden = false;
+  try {
+    showFit(await identify(job.signal));
+  } catch (error) {
+    if (!job.signal.aborted) throw error;
+  } finally {
+    byId("identify-progress").textContent = "";
+    byId("identify-cancel").hidden = true;
+  }
+});
+
+byId("identify-cancel").addEventListener("click", () => {
+  job.abort();
+  byId("identify-start").focus();
 });
 
 onSubmit(byId("fit-actions"), async () => {

@@ -30,7 +30,12 @@ export async function refreshList() {
     const [quality, value] = qualityOf(session);
     name.textContent = session.name || session.id;
     showState(state, session.status);
-    figures.textContent = [session.streaming ? withPrefix(session.rate, "S/s") : "no stream", value && `${quality} ${value}`].filter(Boolean).join(" · ");
+    figures.textContent = [
+      session.streaming ? withPrefix(session.rate, "S/s") : "no stream",
+      value && `${quality} ${value}`,
+    ]
+      .filter(Boolean)
+      .join(" · ");
     if (list.children[index] !== row) list.insertBefore(row, list.children[index] ?? null);
   });
   byId("no-sessions").hidden = sessions.length > 0;

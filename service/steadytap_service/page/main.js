@@ -1,7 +1,7 @@
 // Which view is shown, and whether the server is there.
 
-import { call, setToken } from "./api.js";
-import { byId, clearProblems, element, onSubmit, showText } from "./dom.js";
+import { call, hasToken, setToken } from "./api.js";
+import { byId, element, onSubmit, showText } from "./dom.js";
 import "./identify.js";
 import { markChosen, refreshList } from "./list.js";
 import { choose } from "./session.js";
@@ -9,6 +9,7 @@ import { startSimulation } from "./simulation.js";
 
 const VIEWS = ["sessions", "simulate", "identify"];
 let connected = false;
+let description = null;
 
 function route() {
   const [name, id] = location.hash.slice(1).split("/");
@@ -22,8 +23,7 @@ function route() {
 }
 
 // The choices are the server's own, from its OpenAPI document.
-async function fillChoices() {
-  const { schemas } = (await call("GET", "/openapi.json")).components;
+function fillChoices({ schemas }) {
   for (const select of document.querySelectorAll("select[data-choices]")) {
     const [model, field] = select.dataset.choices.split(".");
     const schema = Object.entries(schemas).find(([name]) => name.startsWith(model))[1].properties[field];
@@ -34,17 +34,24 @@ async function fillChoices() {
   }
 }
 
+async function refresh() {
+  if (!description) {
+    description = (await call("GET", "/openapi.json")).components;
+    fillChoices(description);
+    // Asking first spares the server a refusal that is certain.
+    if (description.securitySchemes && !hasToken()) return byId("token-dialog").showModal();
+  }
+  await refreshList();
+  showText(byId("offline"), null);
+  if (!connected) {
+    connected = true;
+    route();
+  }
+}
+
 async function poll() {
   try {
-    if (!byId("token-dialog").open) {
-      await refreshList();
-      showText(byId("offline"), null);
-      if (!connected) {
-        connected = true;
-        route();
-        await fillChoices();
-      }
-    }
+    if (!byId("token-dialog").open) await refresh();
   } catch (error) {
     connected = false;
     if (error.status === 401) byId("token-dialog").showModal();
@@ -55,8 +62,8 @@ async function poll() {
 
 onSubmit(byId("token-form"), async () => {
   setToken(byId("token-form").elements.token.value.trim());
-  await refreshList();
-  clearProblems(byId("token-form"));
+  await refresh();
+  byId("token-form").reset();
   byId("token-dialog").close();
 });
 

@@ -65,6 +65,10 @@ export class Monitor {
   show(frame) {
     const now = performance.now() / 1000;
     const { error_db, width_db, rejected_db, metrics, receiver } = frame;
+    if (frame.epoch !== this.epoch) {
+      Object.assign(this, { epoch: frame.epoch, history: [] });
+      this.plots.errors.show(null);
+    }
     // The plot holds still while nothing streams, so the last of a signal stays in view.
     if ("error_db" in frame) {
       this.history = this.history.filter((point) => point.at > now - pictures.HISTORY_SECONDS - 1);
@@ -74,11 +78,12 @@ export class Monitor {
     this.blanked = metrics.blanked;
     showState(this.parts.state, frame.status);
     showFigures(this.parts.figures, figuresOf(frame));
-    const view = (pairs, unit, reach) => (receiver ? pictures.constellation(pairs, "unit power", reach) : pictures.constellation(pairs, unit));
+    const view = (pairs, unit, reach) =>
+      pictures.constellation(pairs, receiver ? "unit power" : unit, receiver ? reach : null);
     this.plots.before.show(view(frame.before, "units of x", 2));
     this.plots.after.show(view(frame.after, "units of d", 1.6));
     this.plots.taps?.show(pictures.taps(frame.taps, frame.tap_unit, frame.delay));
-    this.plots.response?.show(pictures.spectrum(frame.response, "Gain (dB)"));
+    this.plots.response?.show(pictures.response(frame.response));
     this.plots.spectrum?.show(pictures.spectrum(frame.spectrum, "Power (dB)"));
   }
 }

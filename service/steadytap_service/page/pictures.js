@@ -27,12 +27,18 @@ export function taps(magnitudes, unit, first = 0) {
 }
 
 export function spectrum({ span, unit, db }, label) {
-  const pairs = db.some((level) => level > -400) ? db.map((level, index) => [(index / db.length - 0.5) * span, level]) : [];
+  const pairs = db.some((level) => level > -400)
+    ? db.map((level, index) => [(index / db.length - 0.5) * span, level])
+    : [];
   return {
     x: { label: `Frequency (${unit})`, range: [-span / 2, span / 2] },
     y: { label, range: decibelRange(db, 80) },
     series: [{ kind: "line", colour: "signal", pairs }],
   };
+}
+
+export function response(view) {
+  return { ...spectrum(view, "Gain (dB)"), whenEmpty: "The taps are all zero" };
 }
 
 export function errors(history, now) {
@@ -43,10 +49,11 @@ export function errors(history, now) {
     { kind: "line", colour: "second", label: "width", pairs: line("width_db") },
     { kind: "crosses", colour: "alarm", label: "× rejected", pairs: rejected },
   ].filter(({ pairs }) => pairs.some(([, level]) => level != null));
-  const range = decibelRange(series.flatMap(({ pairs }) => pairs.map(([, level]) => level)), 160);
+  const levels = series.flatMap(({ pairs }) => pairs.map(([, level]) => level));
+  const range = decibelRange(levels, 400);
   // A blanked impulse never became an error, so it has a time but no level.
-  const blanked = history.filter((point) => point.blanked).map((point) => [point.at - now, range[0] + 0.03 * (range[1] - range[0])]);
-  if (blanked.length) series.push({ kind: "stems", colour: "quiet", label: "| blanked", pairs: blanked });
+  const blanked = history.filter((point) => point.blanked).map((point) => [point.at - now, null]);
+  if (blanked.length) series.push({ kind: "marks", colour: "quiet", label: "| blanked", pairs: blanked });
   return { x: { label: "Time (s)", range: [-HISTORY_SECONDS, 0] }, y: { label: "Level (dB)", range }, series };
 }
 
@@ -54,7 +61,13 @@ export function candidates(tried) {
   const sizes = tried.map(({ weights }) => weights);
   return {
     x: { label: "Model size (weights)", range: [0, 1.05 * Math.max(...sizes)], whole: true },
-    y: { label: "Held-out NMSE (dB)", range: decibelRange(tried.map((one) => one.nmse_db), 160) },
+    y: {
+      label: "Held-out NMSE (dB)",
+      range: decibelRange(
+        tried.map((one) => one.nmse_db),
+        160,
+      ),
+    },
     series: [{ kind: "crosses", colour: "signal", pairs: tried.map((one) => [one.weights, one.nmse_db]) }],
   };
 }

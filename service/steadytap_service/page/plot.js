@@ -1,4 +1,4 @@
-// One canvas with labelled axes. A series is points, a line, stems or crosses, as [x, y] pairs.
+// One canvas with labelled axes. A series is points, a line, stems, crosses or marks on the floor, as [x, y] pairs.
 
 import { digits, element, withPrefix } from "./dom.js";
 
@@ -13,7 +13,11 @@ function ticks([low, high], most, whole) {
   return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, index) => (first + index) * step);
 }
 
-const tickText = (value) => (Math.abs(value) >= 1000 ? withPrefix(value) : value && Math.abs(value) < 1e-3 ? value.toExponential(0) : digits(value));
+function tickText(value) {
+  if (Math.abs(value) >= 1e15 || (value && Math.abs(value) < 1e-3)) return Number(digits(value)).toExponential();
+  // Delays far from zero differ only in their last digits.
+  return Math.abs(value) >= 1000 && Number(digits(value)) === value ? withPrefix(value) : digits(value, 8);
+}
 
 const PAINTERS = {
   points(pen, pairs) {
@@ -21,7 +25,13 @@ const PAINTERS = {
     for (const [x, y] of pairs) pen.fillRect(x - 1.25, y - 1.25, 2.5, 2.5);
   },
   line(pen, pairs) {
-    pairs.forEach(([x, y], index) => (index && Number.isFinite(pairs[index - 1][1]) ? pen.lineTo(x, y) : pen.moveTo(x, y)));
+    const isKnown = (index) => Number.isFinite(pairs[index]?.[1]);
+    pairs.forEach(([x, y], index) => {
+      if (isKnown(index - 1)) pen.lineTo(x, y);
+      else if (isKnown(index + 1)) pen.moveTo(x, y);
+      // A point without neighbours would not show, and a short stream has no other.
+      else pen.fillRect(x - 3, y - 3, 6, 6);
+    });
   },
   stems(pen, pairs, floor) {
     for (const [x, y] of pairs) {
@@ -29,6 +39,9 @@ const PAINTERS = {
       pen.lineTo(x, y);
       pen.fillRect(x - 2, y - 2, 4, 4);
     }
+  },
+  marks(pen, pairs, floor) {
+    for (const [x] of pairs) pen.fillRect(x - 0.5, floor - 7, 1, 7);
   },
   crosses(pen, pairs) {
     for (const [x, y] of pairs) {
@@ -48,7 +61,7 @@ export class Plot {
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.paint());
   }
 
-  // { x: {label, range, whole}, y: {label, range}, square, series: [{kind, colour, label, pairs}] }
+  // { x: {label, range, whole}, y: {label, range}, square, whenEmpty, series: [{kind, colour, label, pairs}] }
   show(picture) {
     this.picture = picture;
     this.paint();
@@ -61,15 +74,30 @@ export class Plot {
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     const pen = canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
-    Object.assign(pen, { font: "11px system-ui, sans-serif", fillStyle: colour("quiet"), textAlign: "center", textBaseline: "middle" });
+    Object.assign(pen, {
+      font: "11px system-ui, sans-serif",
+      fillStyle: colour("quiet"),
+      textAlign: "center",
+      textBaseline: "middle",
+    });
     if (!picture?.series.some((series) => series.pairs.length)) {
-      pen.fillText("Waiting for samples", width / 2, height / 2);
+      pen.fillText(picture?.whenEmpty ?? "Waiting for samples", width / 2, height / 2);
       return;
     }
-    const box = { left: MARGIN.left, top: MARGIN.top, width: width - MARGIN.left - MARGIN.right, height: height - MARGIN.top - MARGIN.bottom };
+    const box = {
+      left: MARGIN.left,
+      top: MARGIN.top,
+      width: width - MARGIN.left - MARGIN.right,
+      height: height - MARGIN.top - MARGIN.bottom,
+    };
     if (picture.square) {
       const side = Math.min(box.width, box.height + 14);
-      Object.assign(box, { left: box.left + Math.max((box.width - side) / 2 - 16, 0), top: box.top - 14, width: side, height: side });
+      Object.assign(box, {
+        left: box.left + Math.max((box.width - side) / 2 - 16, 0),
+        top: box.top - 14,
+        width: side,
+        height: side,
+      });
     }
     const share = (value, [low, high]) => ((value ?? NaN) - low) / (high - low);
     const across = (x) => box.left + share(x, picture.x.range) * box.width;
@@ -79,9 +107,18 @@ export class Plot {
     pen.rect(box.left, box.top, box.width, box.height);
     pen.clip();
     for (const series of picture.series) {
-      Object.assign(pen, { fillStyle: colour(series.colour), strokeStyle: colour(series.colour), lineWidth: 1.4, globalAlpha: 1 });
+      Object.assign(pen, {
+        fillStyle: colour(series.colour),
+        strokeStyle: colour(series.colour),
+        lineWidth: 1.4,
+        globalAlpha: 1,
+      });
       pen.beginPath();
-      PAINTERS[series.kind](pen, series.pairs.map(([x, y]) => [across(x), up(y)]), box.top + box.height);
+      PAINTERS[series.kind](
+        pen,
+        series.pairs.map(([x, y]) => [across(x), up(y)]),
+        box.top + box.height,
+      );
       pen.stroke();
     }
   }

@@ -8,40 +8,57 @@ import { Monitor } from "./monitor.js";
 const monitor = new Monitor({ state: byId("session-state"), figures: byId("figures"), plots: byId("plots") });
 const retuneForm = byId("retune-form");
 let chosen = null;
-let frozen = false;
-let watching = false;
+// The epoch and the frozen state that the controls show, once the session is being watched.
+let shown = null;
 
-function showDetail({ id, name, status, config }) {
+function showDetail({ id, name, status, config, epoch }) {
+  if (id !== chosen) return;
   byId("session-name").textContent = name || config.algorithm;
   byId("session-id").textContent = id;
   showState(byId("session-state"), status);
-  frozen = config.frozen;
-  byId("freeze").textContent = frozen ? "Unfreeze" : "Freeze";
+  byId("freeze").textContent = config.frozen ? "Unfreeze" : "Freeze";
   const recursive = config.update === "recursive";
   const applies = { step_size: !recursive, forgetting_factor: recursive, kernel_width: config.width !== "none" };
-  for (const [setting, shown] of Object.entries(applies)) {
+  for (const [setting, applied] of Object.entries(applies)) {
     const field = retuneForm.elements[setting];
     field.value = config[setting] ?? "";
-    field.disabled = field.parentElement.hidden = !shown;
+    field.disabled = field.parentElement.hidden = !applied;
   }
-  if (!watching) monitor.watch(id, onWatchMessage);
-  watching = true;
+  if (!shown) monitor.watch(id, onWatchMessage);
+  shown = { epoch, frozen: config.frozen };
+}
+
+async function readDetail() {
+  showDetail(await call("GET", sessionPath(chosen)));
+}
+
+function showFailure({ status, message }) {
+  showState(byId("session-state"), { 404: "missing", 409: "damaged" }[status] ?? "");
+  showText(byId("session-problem"), message);
 }
 
 function onWatchMessage(message) {
-  const failure = message.type === "error" ? message.message : message.status.startsWith("diverged") ? message.status : null;
-  showText(byId("session-problem"), failure);
+  if (message.type === "error") return showFailure(message);
+  showText(byId("session-problem"), message.status.startsWith("diverged") ? message.status : null);
+  // Another client has changed the session.
+  if (message.epoch !== shown.epoch || message.frozen !== shown.frozen) readDetail().catch(showFailure);
 }
 
 async function showSnapshots() {
-  const button = (label, name) => element("button", { name: label, value: name, "aria-label": `${label} ${name}` }, label);
-  const row = ({ name, samples }) =>
-    element("li", {}, element("span", {}, `${name} (at sample ${samples.toLocaleString("en")})`), button("Restore", name), button("Remove", name));
-  byId("snapshot-list").replaceChildren(...(await call("GET", sessionPath(chosen, "snapshots"))).map(row));
+  const button = (label, name) =>
+    element("button", { name: label, value: name, "aria-label": `${label} ${name}` }, label);
+  const row = ({ name, samples }) => {
+    const title = element("span", {}, `${name} (at sample ${samples.toLocaleString("en")})`);
+    return element("li", {}, title, button("Restore", name), button("Remove", name));
+  };
+  const id = chosen;
+  const snapshots = await call("GET", sessionPath(id, "snapshots"));
+  if (id === chosen) byId("snapshot-list").replaceChildren(...snapshots.map(row));
 }
 
 export async function choose(id) {
-  [chosen, watching] = [id, false];
+  const isAnother = id !== chosen;
+  [chosen, shown] = [id, null];
   monitor.stop();
   byId("session").hidden = !id;
   byId("no-selection").hidden = Boolean(id);
@@ -49,24 +66,28 @@ export async function choose(id) {
   byId("snapshot-list").replaceChildren();
   byId("session").querySelectorAll("form").forEach(clearProblems);
   if (!id) return;
+  byId("session-name").textContent = id;
+  byId("session-id").textContent = "";
+  showState(byId("session-state"), "");
+  // For the keyboard, and for a phone, where the session lies below the list.
+  if (isAnother) byId("session-name").focus();
   try {
     await showSnapshots();
-    const detail = await call("GET", sessionPath(id));
-    if (chosen === id) showDetail(detail);
+    if (id === chosen) await readDetail();
   } catch (error) {
-    byId("session-name").textContent = id;
-    byId("session-id").textContent = "";
-    showState(byId("session-state"), error.status === 409 ? "damaged" : "unknown");
-    showText(byId("session-problem"), error.message);
+    if (id === chosen) showFailure(error);
   }
 }
 
 onSubmit(byId("actions"), async ({ value: action }) => {
-  if (action === "freeze") showDetail(await call("PATCH", sessionPath(chosen), { frozen: !frozen }));
-  if (action === "reset" && confirm("Forget all that this session has learnt?")) showDetail(await call("POST", sessionPath(chosen, "reset")));
+  if (action === "freeze") showDetail(await call("PATCH", sessionPath(chosen), { frozen: !shown?.frozen }));
+  if (action === "reset" && confirm("Forget all that this session has learnt?")) {
+    showDetail(await call("POST", sessionPath(chosen, "reset")));
+  }
   if (action === "delete" && confirm("Delete this session and its snapshots?")) {
     await call("DELETE", sessionPath(chosen));
     location.hash = "#sessions";
+    byId("sessions-title").focus();
     await refreshList();
   }
 });
@@ -74,13 +95,16 @@ onSubmit(byId("actions"), async ({ value: action }) => {
 onSubmit(retuneForm, async () => showDetail(await call("PATCH", sessionPath(chosen), settingsOf(retuneForm, null))));
 
 onSubmit(byId("snapshot-form"), async () => {
-  await call("POST", sessionPath(chosen, "snapshots"), settingsOf(byId("snapshot-form"), new Date().toISOString().slice(0, 19)));
+  const now = new Date().toISOString().slice(0, 19);
+  await call("POST", sessionPath(chosen, "snapshots"), settingsOf(byId("snapshot-form"), now));
   byId("snapshot-form").reset();
   await showSnapshots();
 });
 
 onSubmit(byId("snapshot-actions"), async ({ name: action, value: name }) => {
   if (action === "Restore") return showDetail(await call("POST", sessionPath(chosen, "snapshots", name, "restore")));
-  if (confirm(`Remove the snapshot "${name}"?`)) await call("DELETE", sessionPath(chosen, "snapshots", name));
+  if (!confirm(`Remove the snapshot "${name}"?`)) return;
+  await call("DELETE", sessionPath(chosen, "snapshots", name));
   await showSnapshots();
+  byId("snapshot-form").elements.name.focus();
 });

@@ -8,16 +8,26 @@ const form = byId("simulation-form");
 let signal = null;
 
 const contenders = [0, 1].map(() => {
-  const parts = { link: element("a"), state: element("span", { class: "state" }), figures: element("dl", { class: "figures" }), plots: element("div", { class: "plots" }) };
+  const parts = {
+    link: element("a"),
+    state: element("span", { class: "state" }),
+    figures: element("dl", { class: "figures" }),
+    plots: element("div", { class: "plots" }),
+  };
   const heading = element("div", { class: "heading" }, element("h2", {}, parts.link), parts.state);
   byId("contenders").append(element("article", {}, heading, parts.figures, parts.plots));
   return new Monitor(parts, ["before", "after", "errors"]);
 });
 
 function sendConditions() {
-  for (const slider of form.querySelectorAll("[type=range]")) slider.parentElement.querySelector("output").value = slider.value;
+  for (const slider of form.querySelectorAll("[type=range]"))
+    slider.parentElement.querySelector("output").value = slider.value;
   const value = (name) => form.elements[name].valueAsNumber;
-  signal?.send({ snr_db: value("snr_db"), impulse_rate: value("impulse_percent") / 100, impulse_db: value("impulse_db") });
+  signal?.send({
+    snr_db: value("snr_db"),
+    impulse_rate: value("impulse_percent") / 100,
+    impulse_db: value("impulse_db"),
+  });
 }
 
 function onMessage(message) {
