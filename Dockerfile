@@ -14,12 +14,13 @@ RUN /opt/steadytap/bin/pip install --no-cache-dir --no-deps /source && /opt/stea
 FROM ${BASE}
 COPY --from=build /opt/steadytap /opt/steadytap
 RUN useradd --uid 10001 --home-dir /data --no-create-home steadytap && install -d -o steadytap -g steadytap /data
-# Everything that the server writes goes to /data, so the root can be read-only.
+# Everything that the server writes goes to /data, so the root can be read-only. The server empties /data/jobs as
+# it starts, which clears the temporary files of a run that was killed.
 ENV PATH=/opt/steadytap/bin:$PATH \
     STEADYTAP_HOST=0.0.0.0 \
     STEADYTAP_DATA_DIR=/data \
     NUMBA_CACHE_DIR=/data/kernels \
-    TMPDIR=/data
+    TMPDIR=/data/jobs
 USER 10001:10001
 WORKDIR /data
 VOLUME /data
