@@ -49,6 +49,10 @@ def mat(**variables):
     return contents.getvalue()
 
 
+def table(samples):
+    return "I,Q\n" + "".join(f"{sample.real!r},{sample.imag!r}\n" for sample in samples.tolist())
+
+
 def raw_named(name):
     return [("x", (name, X.tobytes())), ("d", (name, D.tobytes()))]
 
@@ -58,6 +62,7 @@ UPLOADS = {
     "raw with a format": (raw_named("capture.bin"), {"format": "cf32"}, None),
     "a Windows path": (raw_named("C:\\captures\\ÄÖ 1.CF32"), {}, None),
     "a long name": (raw_named("a" * 400 + ".cf32"), {}, None),
+    "tables": ([("x", ("in.csv", table(X))), ("d", ("out.txt", table(D)))], {}, None),
     "gqrx": (raw_named("gqrx_20240101_120000_433000000_1000000_fc.raw"), {}, 1e6),
     "SigMF pairs": (sigmf("x", X) + sigmf("d", D), {}, 2e6),
     "SigMF that names its dataset": (sigmf("x", X, "a.bin", **{"core:dataset": "a.bin"}) + sigmf("d", D), {}, 2e6),
@@ -131,6 +136,12 @@ def test_a_refusal_names_its_cause(post, case):
     request, status, cause = REFUSALS[case]
     answer = post(**request)
     assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), answer.text
+
+
+def test_samples_times_weights_are_limited(post):
+    samples = np.random.default_rng(0).bytes(20_000_000)
+    answer = post(files=dict.fromkeys("xd", ("long.cs8", samples)), data={"taps": 2048, "delay": 0})
+    assert (answer.status_code, "times 2048 weights" in answer.text) == (413, True), answer.text
 
 
 @pytest.mark.parametrize("extension", ["npy", "mat", "wav", "sigmf", "sigmf-meta", "sigmf-data", "csv"])
