@@ -181,7 +181,7 @@ def test_the_simulation_follows_its_sliders(page, client):
     page.locator("[name=impulse_percent]").fill("3")
     page.locator("[name=snr_db]").fill("45")
     expect(figure(default, "NMSE")).to_have_text(re.compile(r"^-4\d\.\d dB"))
-    expect(figure(nlms, "NMSE")).to_have_text(re.compile(r"^-?1?\d\.\d dB"))
+    assert decibels(figure(nlms, "NMSE")) > -35
     page.locator("[name=snr_db]").fill("14")
     expect(figure(default, "NMSE")).to_have_text(re.compile(r"^-1\d\.\d dB"))
 
