@@ -232,9 +232,10 @@ class Search:
         ladder = _CROSS["polynomial" if shape.features == "polynomial" else shape.form]
         for degree, lags in _neighbours(ladder, (shape.cross_degree, shape.cross_lags)):
             yield self._reshape(best, cross_degree=degree, cross_lags=lags)
-        if shape.features != "reduced_gaussian" or shape.form == "split":
-            # Products that carry phase exist in this family alone, and it may win only with them.
-            yield self._reshape(best, features="reduced_gaussian", form="envelope", cross_degree=3, cross_lags=1)
+        # Each family has other cross terms, and one may win only with them.
+        degree, lags = max(shape.cross_degree, 3), shape.cross_lags
+        yield self._reshape(best, features="polynomial", cross_degree=degree, cross_lags=lags)
+        yield self._reshape(best, features="reduced_gaussian", form="envelope", cross_degree=3, cross_lags=1)
 
     def _extras(self, best: Structure) -> Iterator[Structure | None]:
         yield self._reshape(best, conjugate=not best.shape.conjugate)

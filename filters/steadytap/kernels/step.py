@@ -110,8 +110,10 @@ def _weigh_evidence(core: Core) -> float:
     """How much better the challenger predicted in this tick. An impulse hits both, and so counts little."""
     spread = lesser(core.main.spread, core.challenger.spread)
     noise, evidence = greater(spread * spread, f32(_TINY)), f32(0)
+    # Young least squares has an excess error that goes by itself, and that a takeover would keep renewing.
+    allowance = f32(1 / (1 + 2 * scheduled_step(core)) if core.settings.update == RECURSIVE else 1)
     for i in range(TICK):
-        ours, theirs = core.squares[0, i], core.squares[1, i]
+        ours, theirs = allowance * core.squares[0, i], core.squares[1, i]
         if ours + theirs < f32(inf):
             evidence += (ours - theirs) / (noise + f32(0.25) * (ours + theirs))
     return evidence
