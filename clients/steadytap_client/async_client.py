@@ -12,10 +12,9 @@ from websockets.exceptions import ConnectionClosed
 
 from steadytap.output import Output
 from steadytap.recordings import Gap
-from steadytap_client.conversation import FAILURES, Chunk, Conversation, Frame
+from steadytap_client.conversation import FAILURES, FLUSH, Chunk, Conversation, Frame
 from steadytap_client.errors import unreachable
-from steadytap_client.rest import RestCalls, read_answer, session_path
-from steadytap_service.wire import FlushMessage
+from steadytap_client.rest import RestCalls, read_answer
 
 _CONNECT_OPTIONS: dict[str, Any] = {
     "compression": None,
@@ -51,13 +50,19 @@ class AsyncStream:
             await self._exchange(0)
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        await self.close(wait=kind is None)
 
-    async def close(self) -> None:
-        socket, self._socket = self._socket, None
-        if socket:
-            await socket.close()
+    async def close(self, *, wait: bool = True) -> None:
+        try:
+            if wait and self._socket:
+                if self.conversation.has_unsent_gap:
+                    await self._submit(b"")
+                await self._await_replies()
+        finally:
+            socket, self._socket, self.conversation.closed = self._socket, None, True
+            if socket:
+                await socket.close()
 
     async def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
         await self.send((x, d))
@@ -67,7 +72,7 @@ class AsyncStream:
         await self.send(Gap(samples))
 
     async def flush(self) -> Output:
-        await self._submit(FlushMessage().model_dump_json())
+        await self._submit(FLUSH)
         return await self.collect(wait=True)
 
     async def pipeline(self, chunks: Iterable[Chunk] | AsyncIterable[Chunk]) -> AsyncIterator[Output]:
@@ -89,11 +94,15 @@ class AsyncStream:
             pass
 
     async def collect(self, *, wait: bool = False) -> Output:
-        while wait and self.conversation.unanswered:
-            await self._exchange(self.conversation.silence_seconds)
-        if not wait:
+        if wait:
+            await self._await_replies()
+        elif not self.conversation.closed:
             await self.send(None)
         return self.conversation.take_all()
+
+    async def _await_replies(self) -> None:
+        while self.conversation.unanswered:
+            await self._exchange(self.conversation.silence_seconds)
 
     async def _submit(self, message: Frame) -> None:
         while self.conversation.is_full:
@@ -126,12 +135,19 @@ class AsyncStream:
                     raise
                 return False
         except FAILURES as failure:
-            if self._socket:
-                self._socket.transport.abort()
-            self._socket = None
+            self._abort()
             await asyncio.sleep(conversation.pause_after(failure))
             return False
+        except BaseException:
+            # A cancellation can come before `ready`, or between a gap and its samples. The next call resumes.
+            self._abort()
+            raise
         return True
+
+    def _abort(self) -> None:
+        if self._socket:
+            self._socket.transport.abort()
+        self._socket = None
 
 
 class AsyncClient(RestCalls[Awaitable[Any]]):
@@ -149,8 +165,7 @@ class AsyncClient(RestCalls[Awaitable[Any]]):
         await self._http.aclose()
 
     def stream(self, session_id: str, **options: Any) -> AsyncStream:
-        url = self.url.replace("http", "ws", 1) + session_path(session_id, "stream")
-        return AsyncStream(Conversation(url, **options), self.headers)
+        return AsyncStream(Conversation(self._stream_url(session_id), **options), self.headers)
 
     async def _request(self, method: str, path: str, **options: Any) -> Any:
         try:

@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike
 from steadytap.output import Output
 from steadytap.recordings import Gap
 from steadytap_client.connection import Connection
-from steadytap_client.conversation import FAILURES, Chunk, Conversation, Frame
+from steadytap_client.conversation import FAILURES, FLUSH, Chunk, Conversation, Frame
 from steadytap_client.errors import SteadytapError, unreachable
-from steadytap_client.rest import RestCalls, read_answer, session_path
-from steadytap_service.wire import FlushMessage
+from steadytap_client.rest import RestCalls, read_answer
 
 
 class Stream:
@@ -30,13 +29,20 @@ class Stream:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self.close(wait=kind is None)
 
-    def close(self) -> None:
-        socket, self._socket = self._socket, None
-        if socket:
-            socket.close()
+    def close(self, *, wait: bool = True) -> None:
+        """With `wait`, all that was sent is first taken into the session."""
+        try:
+            if wait and self._socket:
+                if self.conversation.has_unsent_gap:
+                    self._submit(b"")
+                self._await_replies()
+        finally:
+            socket, self._socket, self.conversation.closed = self._socket, None, True
+            if socket:
+                socket.close()
 
     def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
         """Like `Filter.process`, with the same bits. It also returns what `send` has left uncollected."""
@@ -49,7 +55,7 @@ class Stream:
 
     def flush(self) -> Output:
         """The symbols that are still inside a receiver."""
-        self._submit(FlushMessage().model_dump_json())
+        self._submit(FLUSH)
         return self.collect(wait=True)
 
     def pipeline(self, chunks: Iterable[Chunk]) -> Iterator[Output]:
@@ -74,11 +80,15 @@ class Stream:
 
     def collect(self, *, wait: bool = False) -> Output:
         """The outputs that have arrived; with `wait`, all that are due."""
-        while wait and self.conversation.unanswered:
-            self._exchange(self.conversation.silence_seconds)
-        if not wait:
+        if wait:
+            self._await_replies()
+        elif not self.conversation.closed:
             self.send(None)
         return self.conversation.take_all()
+
+    def _await_replies(self) -> None:
+        while self.conversation.unanswered:
+            self._exchange(self.conversation.silence_seconds)
 
     def _submit(self, message: Frame) -> None:
         while self.conversation.is_full:
@@ -105,12 +115,19 @@ class Stream:
                 return False
             conversation.receive(frame)
         except FAILURES as failure:
-            if self._socket:
-                self._socket.abort()
-            self._socket = None
+            self._abort()
             time.sleep(conversation.pause_after(failure))
             return False
+        except BaseException:
+            # An interrupt can leave half a message on the wire. The next call resumes on a new connection.
+            self._abort()
+            raise
         return True
+
+    def _abort(self) -> None:
+        if self._socket:
+            self._socket.abort()
+        self._socket = None
 
 
 def _answer(socket: Connection, seconds: float) -> Frame:
@@ -137,8 +154,7 @@ class Client(RestCalls[Any]):
 
     def stream(self, session_id: str, **options: Any) -> Stream:
         """Open a session's stream. The options are those of `Conversation`."""
-        url = self.url.replace("http", "ws", 1) + session_path(session_id, "stream")
-        return Stream(Conversation(url, **options), self.headers)
+        return Stream(Conversation(self._stream_url(session_id), **options), self.headers)
 
     def identify_with_progress(
         self,

@@ -54,9 +54,10 @@ class Connection:
     def send(self, message: bytes | str) -> None:
         """Does nothing once the server has closed: its reason is still waiting in `receive`."""
         if self._protocol.state is State.OPEN:
-            self._protocol.send_text(message.encode()) if isinstance(message, str) else self._protocol.send_binary(
-                message
-            )
+            if isinstance(message, str):
+                self._protocol.send_text(message.encode())
+            else:
+                self._protocol.send_binary(message)
             self._write()
 
     def receive(self, seconds: float) -> bytes | str | None:

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from websockets.exceptions import InvalidStatus, InvalidURI, WebSocketException
 
 from steadytap.arrays import as_samples
+from steadytap.config import MAX_GAP
 from steadytap.output import RECORD, Event, Output
 from steadytap.recordings import Gap
 from steadytap_client.errors import SteadytapError, refusal, unreachable
@@ -27,6 +28,7 @@ Frame = bytes | str
 #: Samples for a stream: `x`, or `(x, d)`; or a `Gap`; or `None`, which only collects replies.
 Chunk = ArrayLike | tuple[ArrayLike, ArrayLike | None] | Gap | None
 
+FLUSH = wire.FlushMessage().model_dump_json()
 FAILURES = (OSError, WebSocketException, SteadytapError)
 _WINDOW_MESSAGES, _WINDOW_SAMPLES = 64, 1 << 18
 # If checkpoints stop, the oldest messages are dropped beyond this. The stream goes on, but could not resume.
@@ -55,7 +57,7 @@ class Conversation:
         #: The server's latest `ready` message.
         self.ready: dict[str, Any] = {}
         self.record: np.dtype[np.void] = RECORD
-        self.reconnections = 0
+        self.reconnections, self.closed = 0, False
         #: Outputs that the caller has not taken yet.
         self.outputs: deque[Output] = deque()
         self._log: deque[tuple[Frame, ...]] = deque()
@@ -75,7 +77,13 @@ class Conversation:
     def is_full(self) -> bool:
         return self.unanswered >= self._window
 
+    @property
+    def has_unsent_gap(self) -> bool:
+        return self._lost > 0
+
     def address(self) -> str:
+        if self.closed:
+            raise ValueError("the stream is closed")
         resume = {"resume": self._delivered, "epoch": self._epoch} if self.ready else {}
         return f"{self._url}?{urlencode(self._query | resume)}"
 
@@ -93,6 +101,9 @@ class Conversation:
         self._sent = self._answered = reached
         self._events, self._checkpoint = [], None
         self._message_samples = min(self._message_samples, ready["max_samples"])
+        # With messages waiting, only progress ends an outage: else one that breaks each connection would loop.
+        if not self.unanswered:
+            self._failing_since = None
 
     def pause_after(self, failure: BaseException) -> float:
         """Seconds to wait before connecting again. Raises if that would not help, or has gone on too long."""
@@ -109,7 +120,7 @@ class Conversation:
 
     def messages_of(self, chunk: Chunk) -> Iterator[Frame]:
         if isinstance(chunk, Gap):
-            self._lost += wire.GapMessage(samples=int(chunk.samples)).samples
+            self._lost = min(self._lost + wire.GapMessage(samples=int(chunk.samples)).samples, MAX_GAP)
         elif chunk is not None:
             x, d = self._block_of(*chunk) if isinstance(chunk, tuple) else self._block_of(chunk, None)
             size = self._message_samples

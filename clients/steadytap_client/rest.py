@@ -30,7 +30,8 @@ def read_answer(response: httpx.Response) -> Any:
 
 
 def session_path(session_id: str, *parts: str) -> str:
-    return "/v1/sessions/" + "/".join(quote(part, safe="") for part in (session_id, *parts))
+    # Left as it is, a snapshot named ".." would turn its path into the session's own.
+    return "/v1/sessions/" + "/".join(quote(part, safe="").replace(".", "%2E") for part in (session_id, *parts))
 
 
 def uploads_of(field: str, recording: ArrayLike | Path | None) -> list[Upload]:
@@ -66,6 +67,9 @@ class RestCalls(ABC, Generic[Answer]):
 
     @abstractmethod
     def _request(self, method: str, path: str, **options: Any) -> Answer: ...
+
+    def _stream_url(self, session_id: str) -> str:
+        return self.url.replace("http", "ws", 1) + session_path(session_id, "stream")
 
     def _send(self, method: str, path: str, body: object) -> Answer:
         return self._request(method, path, content=to_json(body), headers={"Content-Type": "application/json"})

@@ -7,25 +7,30 @@ import orjson
 
 from steadytap import Filter, SnapshotError
 
+_FIELDS = {"epoch", "messages", "changed_alone", "snapshot"}
+
 
 class Checkpoint(NamedTuple):
     epoch: int
     #: How many stream messages the session had answered.
     messages: int
-    #: A CRC-32 of the rest, then JSON with the two numbers above and the filter's snapshot.
+    #: Whether REST changed the filter while no writer was connected.
+    changed_alone: bool
+    #: A CRC-32 of the rest, then JSON with the fields above and the filter's snapshot.
     data: bytes
 
     @classmethod
-    def of(cls, adaptive: Filter, epoch: int, messages: int) -> Self:
-        return cls(epoch, messages, seal({"epoch": epoch, "messages": messages, "snapshot": adaptive.snapshot()}))
+    def of(cls, adaptive: Filter, epoch: int = 0, messages: int = 0, changed_alone: bool = False) -> Self:
+        place = {"epoch": epoch, "messages": messages, "changed_alone": changed_alone}
+        return cls(epoch, messages, changed_alone, seal(place | {"snapshot": adaptive.snapshot()}))
 
     @classmethod
     def read(cls, data: bytes) -> Self:
-        contents = _unseal(data)
-        return cls(contents["epoch"], contents["messages"], data)
+        contents = unseal(data)
+        return cls(contents["epoch"], contents["messages"], contents["changed_alone"], data)
 
     def snapshot(self) -> dict[str, Any]:
-        snapshot: dict[str, Any] = _unseal(self.data)["snapshot"]
+        snapshot: dict[str, Any] = unseal(self.data)["snapshot"]
         return snapshot
 
     def restore(self) -> Filter:
@@ -37,8 +42,10 @@ def seal(contents: dict[str, Any]) -> bytes:
     return b"%08x" % zlib.crc32(body) + body
 
 
-def _unseal(data: object) -> dict[str, Any]:
-    if not isinstance(data, bytes) or data[:8] != b"%08x" % zlib.crc32(memoryview(data)[8:]):
+def unseal(data: object) -> dict[str, Any]:
+    if not isinstance(data, bytes) or len(data) <= 8 or data[:8] != b"%08x" % zlib.crc32(memoryview(data)[8:]):
         raise SnapshotError("its stored state is corrupt (the checksum does not match)")
     contents: dict[str, Any] = orjson.loads(memoryview(data)[8:])
+    if contents.keys() != _FIELDS:
+        raise SnapshotError("its stored state was written by another release")
     return contents

@@ -8,11 +8,6 @@ class Refusal(Exception):
         super().__init__(message)
         self.status, self.message = status, message
 
-    @property
-    def retry(self) -> bool:
-        """Whether the same request may succeed in a moment."""
-        return self.status == 503
-
 
 class OwnedElsewhere(Refusal):
     """Another replica holds the session."""
@@ -24,3 +19,11 @@ class OwnedElsewhere(Refusal):
 
 def no_session(session_id: str) -> Refusal:
     return Refusal(404, f"there is no session {session_id!r:.80}")
+
+
+def taken_over() -> Refusal:
+    return Refusal(503, "another replica has taken over the session; try again")
+
+
+def inexact_resume(cause: str) -> Refusal:
+    return Refusal(409, f"cannot resume exactly: {cause}")

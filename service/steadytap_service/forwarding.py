@@ -26,16 +26,15 @@ _RETRY_SECONDS = 0.2
 def _target(connection: HTTPConnection, address: str) -> tuple[str, dict[str, str]]:
     token, query = context_of(connection).settings.token, connection.scope["query_string"].decode("latin-1")
     headers = {_FORWARDED: "1"} | ({"authorization": f"Bearer {token.get_secret_value()}"} if token else {})
-    return address.rstrip("/") + connection.scope["raw_path"].decode("latin-1") + (
-        f"?{query}" if query else ""
-    ), headers
+    url = address.rstrip("/") + connection.scope["raw_path"].decode("latin-1")
+    return f"{url}?{query}" if query else url, headers
 
 
 def _deadline(connection: HTTPConnection) -> float:
     """An owner that does not answer has lost its lease by then. A forwarded request is never sent on."""
-    return (
-        0 if _FORWARDED in connection.headers else time.monotonic() + context_of(connection).settings.lease_seconds + 2
-    )
+    if _FORWARDED in connection.headers:
+        return 0
+    return time.monotonic() + context_of(connection).settings.lease_seconds + 2
 
 
 class OwnerRoute(APIRoute):
@@ -92,6 +91,7 @@ async def find_or_relay(socket: WebSocket, registry: Registry, session_id: str) 
                 max_queue=2,
                 proxy=None,
                 open_timeout=2,
+                close_timeout=1,
                 ping_timeout=None,
             )
             break

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from steadytap import FilterConfig
-from steadytap.config import ForgettingFactor, Level, StepSize
+from steadytap.config import RETUNABLE, ForgettingFactor, Level, StepSize
 
-_ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
+ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 _PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+# What may be chosen for a session that starts from an identified model.
+LEARNING_SETTINGS = ("width", "update", *RETUNABLE)
 
 Name = Annotated[str, Field(max_length=200, pattern=_PRINTABLE)]
 # It becomes part of a path, where a slash or a leading dot would mean something else.
@@ -17,7 +19,7 @@ SNAPSHOT_NAME_PATTERN = r"^[^\x00-\x1f\x7f/\\.][^\x00-\x1f\x7f/\\]*$"
 
 
 def is_session_id(text: str) -> bool:
-    return bool(re.fullmatch(_ID_PATTERN, text))
+    return bool(re.fullmatch(ID_PATTERN, text))
 
 
 class _Body(BaseModel):
@@ -39,7 +41,7 @@ class NewSession(FilterConfig):
         }
     )
 
-    id: Annotated[str, Field(pattern=_ID_PATTERN)] | None = None
+    id: Annotated[str, Field(pattern=ID_PATTERN)] | None = None
     """Chosen by the server unless given."""
     name: Name = ""
     """A label for people."""
@@ -51,13 +53,9 @@ class NewSession(FilterConfig):
     @model_validator(mode="wrap")
     @classmethod
     def _one_origin(cls, given: Any, validate: Any) -> Any:
-        origins = {
-            "snapshot": set(),
-            "model": {"update", "width", "step_size", "kernel_width", "forgetting_factor", "frozen"},
-        }
-        for origin, allowed in origins.items():
+        for origin, allowed in (("snapshot", ()), ("model", LEARNING_SETTINGS)):
             if isinstance(given, dict) and given.get(origin) is not None:
-                extra = {name for name, value in given.items() if value is not None} - allowed - {origin, "id", "name"}
+                extra = {name for name, value in given.items() if value is not None} - {*allowed, origin, "id", "name"}
                 if extra:
                     raise ValueError(f"{min(extra)!s:.40} cannot be given together with a {origin}")
         return validate(given)
@@ -101,7 +99,7 @@ class SessionDetail(SessionSummary):
     """Rises with each reset and restore."""
     config: FilterConfig
     """Every setting. A step or a width that sets itself is `null` here; `metrics` has its present value."""
-    impulse_response: list[tuple[float, float]]
+    impulse_response: list[tuple[float | None, float | None]]
 
 
 class NewSnapshot(_Body):

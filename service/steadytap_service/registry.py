@@ -6,18 +6,16 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import orjson
-
 from steadytap import Filter
-from steadytap.json_arrays import to_json
 from steadytap_service import telemetry
 from steadytap_service.checkpoint import Checkpoint
-from steadytap_service.errors import Refusal, no_session
-from steadytap_service.models import is_session_id
+from steadytap_service.errors import Refusal, no_session, taken_over
+from steadytap_service.models import SessionSummary, is_session_id
 from steadytap_service.saver import Saver
-from steadytap_service.session import Session, describe
+from steadytap_service.session import Session
 from steadytap_service.settings import Settings
 from steadytap_service.store import Row, Store
+from steadytap_service.summaries import describe, encode_summary, stored_summary
 
 
 class Registry:
@@ -34,15 +32,8 @@ class Registry:
         """Store a new session. It is loaded by whichever replica is first asked for it."""
         key, created, summary = session_id or secrets.token_hex(8), time.time(), describe(adaptive)
         # Fences start apart, so that an old owner cannot write to a new session of the same id.
-        row = Row(
-            key,
-            time.time_ns() // 1000,
-            name,
-            to_json(summary),
-            None,
-            Checkpoint.of(adaptive, 0, 0).data,
-            None,
-        )
+        fence = time.time_ns() // 1000
+        row = Row(key, fence, name, encode_summary(summary), None, Checkpoint.of(adaptive).data, None)
         await asyncio.to_thread(self.store.insert, row, created, self.settings.max_sessions)
         telemetry.log.info("session created", session=key, algorithm=adaptive.config.algorithm)
         return summary | {"id": key, "name": name, "created": created}
@@ -64,35 +55,34 @@ class Registry:
         return session
 
     async def delete(self, session: Session) -> None:
-        if not await asyncio.to_thread(self.store.delete, session.id, session.fence):
-            session.end(Refusal(503, "another replica has taken over the session; try again"))
+        async with session.saving:
             session.check_open()
-        session.end(Refusal(404, f"session {session.id!r} was deleted"))
-        self._loaded.pop(session.id, None)
+            if not await asyncio.to_thread(self.store.delete, session.id, session.fence):
+                session.end(taken_over())
+                raise taken_over()
+            session.end(Refusal(404, f"session {session.id!r} was deleted"))
+        if self._loaded.get(session.id) is session:
+            del self._loaded[session.id]
         telemetry.log.info("session deleted", session=session.id)
 
-    async def summaries(self, limit: int, offset: int) -> list[dict[str, Any]]:
+    async def summaries(self, limit: int, offset: int) -> list[SessionSummary]:
         rows = await asyncio.to_thread(self.store.list_sessions, limit, offset)
+        fresh_seconds = 3 * self.settings.checkpoint_seconds if self.store.shared else 0
         listed = []
         for count, row in enumerate(rows, 1):
-            session = self._loaded.get(row.id)
-            summary = session.summary() if session and not session.ended else self._stored_summary(row.summary)
-            listed.append(summary | {"id": row.id, "name": row.name, "created": row.created})
+            session, labels = self._loaded.get(row.id), {"id": row.id, "name": row.name, "created": row.created}
+            if session and not session.ended:
+                listed.append(SessionSummary.model_validate(session.summary() | labels))
+            else:
+                listed.append(stored_summary(row.summary, labels, fresh_seconds))
             if count % 100 == 0:
                 await asyncio.sleep(0)
         return listed
 
-    def _stored_summary(self, data: bytes) -> dict[str, Any]:
-        try:
-            summary: dict[str, Any] = orjson.loads(data)
-            fresh = self.store.shared and time.time() - summary.pop("saved", 0) < 3 * self.settings.checkpoint_seconds
-            return summary if fresh else summary | {"streaming": False, "rate": 0.0}
-        except (ValueError, TypeError, AttributeError):
-            return {"status": "damaged"}
-
     async def _load(self, key: str) -> Session:
         self._moving[key] = asyncio.get_running_loop().create_future()
         try:
+            self._loaded.pop(key, None)
             row, created = await asyncio.to_thread(self.store.take, key)
             session = Session(row, created, self.saver, self.settings.checkpoint_seconds)
             await self._make_room(session)
@@ -102,11 +92,8 @@ class Registry:
             self._moving.pop(key).set_result(None)
 
     async def _make_room(self, newcomer: Session) -> None:
-        excess = (
-            sum(session.footprint for session in self._loaded.values())
-            + newcomer.footprint
-            - self.settings.max_memory_bytes
-        )
+        taken = sum(session.footprint for session in self._loaded.values())
+        excess = taken + newcomer.footprint - self.settings.max_memory_bytes
         if excess <= 0:
             return
         for session in sorted(self._loaded.values(), key=lambda session: session.last_used):
@@ -142,7 +129,7 @@ class Registry:
             for session in sessions:
                 if fences.get(session.id) != session.fence and not session.ended:
                     telemetry.log.warning("session taken over", session=session.id)
-                    session.end(Refusal(503, "another replica has taken over the session; try again"))
+                    session.end(taken_over())
             self._lease_ends = started + self.settings.lease_seconds
 
     async def keep_lease(self) -> None:

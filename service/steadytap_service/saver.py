@@ -45,7 +45,9 @@ class Saver:
         while batch := self._next_batch():
             try:
                 lost = await asyncio.to_thread(self._store.save, [row for row, _ in batch])
-            except Refusal as failure:
+            except Exception as error:
+                # Whatever the cause, each of these sessions holds a lock until it has an answer.
+                failure = error if isinstance(error, Refusal) else Refusal(503, f"the store failed: {error!r}")
                 self._failed_at = time.monotonic()
                 for _, done in batch:
                     done.set_exception(Refusal(failure.status, failure.message))

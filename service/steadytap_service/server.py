@@ -22,6 +22,8 @@ from steadytap_service.store import Store
 
 # A client that does not read would otherwise keep the process, and its last checkpoints, waiting for ever.
 _SHUTDOWN_SECONDS = 3
+# Longer than clients and proxies keep an idle connection, or a request could meet it just as it closes.
+_IDLE_HTTP_SECONDS = 75
 # TCP finds a peer that has vanished. Pings could not: while a slow reader holds a stream back, its pongs go
 # unread, and an idle blocking client answers none.
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
@@ -31,12 +33,15 @@ class StartupError(Exception):
     """A reason why the server cannot start."""
 
 
+def _cannot_listen(settings: Settings, error: OSError) -> StartupError:
+    return StartupError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}")
+
+
 def _bind(settings: Settings) -> socket.socket:
-    """Claim the port before the kernels compile, so that a clash shows at once. Uvicorn starts the listening."""
+    """Claim the port before the kernels compile, so that a clash shows at once. Listening comes after them."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
-            0
-        ]
+        candidates = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = candidates[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
@@ -45,7 +50,7 @@ def _bind(settings: Settings) -> socket.socket:
                 listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         listener.bind(address)
     except OSError as error:
-        raise StartupError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from None
+        raise _cannot_listen(settings, error) from None
     return listener
 
 
@@ -74,7 +79,7 @@ def _prepare(settings: Settings, port: int, cleanup: ExitStack) -> Context:
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         cleanup.enter_context(FileLock(folder / "lock", blocking=False))
-        if settings.token is None and not is_loopback(settings.host):
+        if not settings.token and not is_loopback(settings.host):
             token = stored_token(folder)
             settings = settings.model_copy(update={"token": SecretStr(token)})
             print(
@@ -112,6 +117,7 @@ def serve(settings: Settings) -> None:
             # A message a little too large gets our own error. Only a huge one is cut off by uvicorn.
             ws_max_size=2 * settings.max_message_bytes,
             ws_ping_timeout=None,
+            timeout_keep_alive=_IDLE_HTTP_SECONDS,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             log_config=None,
             access_log=False,
@@ -119,6 +125,10 @@ def serve(settings: Settings) -> None:
         # Numba and the web stack leave a million objects that each full collection would stall streams to visit.
         gc.freeze()
         gc.enable()
-        listener.listen(config.backlog)
+        try:
+            listener.listen(config.backlog)
+        except OSError as error:
+            # Two servers that start together can both bind a port.
+            raise _cannot_listen(settings, error) from None
         print(f"Steadytap is serving {_url(settings.host, port)}", flush=True)
         uvicorn.Server(config).run([listener])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 import sqlalchemy as sql
-from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, SQLAlchemyError
 
 from steadytap_service.errors import OwnedElsewhere, Refusal, no_session
 from steadytap_service.schema import STORE_VERSION, metadata, replicas, sessions, snapshots, store_version
@@ -16,6 +16,8 @@ from steadytap_service.schema import STORE_VERSION, metadata, replicas, sessions
 # Leases follow the database's clock, so that replicas need not agree on the time.
 _NOW = sql.extract("epoch", sql.func.clock_timestamp())
 _SCHEMA_LOCK = 0x57EAD7
+# SQLite's names, the second for an index file that cannot grow, and PostgreSQL's code.
+_DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
 _SAVE = sessions.update().where(sessions.c.id == sql.bindparam("key"), sessions.c.fence == sql.bindparam("held"))
 
 
@@ -51,6 +53,8 @@ def _connect(url: str | None, folder: Path) -> sql.Engine:
     try:
         location = sql.make_url(url).set(drivername="postgresql+psycopg")
         return sql.create_engine(location, pool_pre_ping=True, connect_args=options)
+    except (ArgumentError, ValueError):
+        raise Refusal(500, "database_url must have the form postgresql://user:password@host:port/name") from None
     except ImportError:
         raise Refusal(500, "PostgreSQL needs its driver: install Steadytap with the extra [postgres]") from None
 
@@ -81,8 +85,9 @@ class Store:
             with self._engine.begin() as connection:
                 yield connection
         except SQLAlchemyError as error:
-            cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
-            if "full" in cause or "No space" in cause:
+            origin = error.orig if isinstance(error, DBAPIError) else error
+            cause = str(origin).partition("\n")[0]
+            if (getattr(origin, "sqlite_errorname", None) or getattr(origin, "sqlstate", None)) in _DISK_FULL:
                 raise Refusal(507, f"the store's disk is full, so nothing was changed ({cause})") from None
             raise Refusal(503, f"the store is not available: {cause}") from None
 
@@ -152,10 +157,8 @@ class Store:
 
     def delete(self, key: str, fence: int) -> bool:
         with self._transaction() as connection:
-            return (
-                connection.execute(sessions.delete().where(sessions.c.id == key, sessions.c.fence == fence)).rowcount
-                > 0
-            )
+            held = (sessions.c.id == key) & (sessions.c.fence == fence)
+            return connection.execute(sessions.delete().where(held)).rowcount > 0
 
     def list_sessions(self, limit: int, offset: int) -> Sequence[Any]:
         query = sql.select(sessions.c.id, sessions.c.name, sessions.c.created, sessions.c.summary)
@@ -167,9 +170,7 @@ class Store:
     def save_snapshot(self, key: str, name: str, samples: int, checkpoint: bytes, limit: int) -> dict[str, Any]:
         entry = {"name": name, "created": time.time(), "samples": samples}
         with self._transaction() as connection:
-            if connection.scalar(
-                sql.select(sql.func.count()).where(snapshots.c.session == key, snapshots.c.name == name)
-            ):
+            if connection.scalar(sql.select(sql.func.count()).where(_named(key, name))):
                 raise Refusal(409, f"the session already has a snapshot {name!r}; delete it, or choose another name")
             if (connection.scalar(sql.select(sql.func.count()).where(snapshots.c.session == key)) or 0) >= limit:
                 raise Refusal(429, f"the session has its limit of {limit} snapshots; delete some")
@@ -181,12 +182,22 @@ class Store:
         with self._transaction() as connection:
             return [row._asdict() for row in connection.execute(query.order_by(snapshots.c.created))]
 
-    def read_snapshot(self, key: str, name: str, *, delete: bool = False) -> bytes:
-        chosen = (snapshots.c.session == key) & (snapshots.c.name == name)
+    def read_snapshot(self, key: str, name: str) -> bytes:
         with self._transaction() as connection:
-            checkpoint: bytes | None = connection.scalar(sql.select(snapshots.c.checkpoint).where(chosen))
-            if checkpoint is None:
-                raise Refusal(404, f"the session has no snapshot {name!r}")
-            if delete:
-                connection.execute(snapshots.delete().where(chosen))
+            checkpoint: bytes | None = connection.scalar(sql.select(snapshots.c.checkpoint).where(_named(key, name)))
+        if checkpoint is None:
+            raise _no_snapshot(name)
         return checkpoint
+
+    def delete_snapshot(self, key: str, name: str) -> None:
+        with self._transaction() as connection:
+            if not connection.execute(snapshots.delete().where(_named(key, name))).rowcount:
+                raise _no_snapshot(name)
+
+
+def _named(key: str, name: str) -> sql.ColumnElement[bool]:
+    return (snapshots.c.session == key) & (snapshots.c.name == name)
+
+
+def _no_snapshot(name: str) -> Refusal:
+    return Refusal(404, f"the session has no snapshot {name!r}")

@@ -54,6 +54,9 @@ class AckMessage(_Message):
     messages: Annotated[int, Field(ge=0, strict=True)]
 
 
+Incoming = Block | GapMessage | FlushMessage | AckMessage
+
+
 def _type_of(message: Any) -> Any:
     kind = message.get("type", "samples") if isinstance(message, dict) else None
     return kind if isinstance(kind, str) else None
@@ -92,7 +95,7 @@ def decode_block(data: bytes, format: str, with_reference: bool) -> Block:
     return Block(samples[0::2], samples[1::2]) if with_reference else Block(samples)
 
 
-def decode_text(text: str, with_reference: bool) -> Block | GapMessage | FlushMessage | AckMessage:
+def decode_text(text: str, with_reference: bool) -> Incoming:
     try:
         message = _TEXT.validate_json(text)
     except ValueError as error:

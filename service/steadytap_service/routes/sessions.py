@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from steadytap import Filter, FilterConfig, Model
 from steadytap_service.context import Sessions
 from steadytap_service.forwarding import OwnerRoute
-from steadytap_service.models import NewSession, Retuning, SessionDetail, SessionSummary
+from steadytap_service.models import LEARNING_SETTINGS, NewSession, Retuning, SessionDetail, SessionSummary
 from steadytap_service.problems import as_bad_input
 from steadytap_service.session import Session
 
@@ -29,8 +29,7 @@ def _new_filter(body: NewSession) -> Filter:
     if body.snapshot is not None:
         return Filter.restore(body.snapshot)
     if body.model is not None:
-        learning = ("width", "update", "step_size", "kernel_width", "forgetting_factor", "frozen")
-        return Model.from_dict(body.model).filter(**{name: getattr(body, name) for name in learning})
+        return Model.from_dict(body.model).filter(**{name: getattr(body, name) for name in LEARNING_SETTINGS})
     return Filter(**{name: getattr(body, name) for name in FilterConfig.model_fields})
 
 
@@ -50,7 +49,7 @@ async def list_sessions(
     offset: Annotated[int, Query(ge=0, le=1 << 30)] = 0,
 ) -> list[SessionSummary]:
     """The sessions, newest first."""
-    return [SessionSummary.model_validate(summary) for summary in await registry.summaries(limit, offset)]
+    return await registry.summaries(limit, offset)
 
 
 @router.get("/{session_id}")
@@ -64,12 +63,16 @@ async def retune_session(registry: Sessions, session_id: str, body: Retuning) ->
     session, changes = await registry.get(session_id), body.model_dump(exclude_unset=True)
     name = changes.pop("name", None)
 
-    def retune(adaptive: Filter) -> Filter:
+    def retuned(adaptive: Filter) -> Filter:
         with as_bad_input():
-            adaptive.retune(**changes)
-        return adaptive
+            copy = Filter.restore(adaptive.snapshot())
+            copy.retune(**changes)
+        return copy
 
-    await session.change(retune, restarts=False, name=name)
+    if changes:
+        await session.change(retuned, restarts=False, name=name)
+    elif name is not None:
+        await session.rename(name)
     return await detail_of(session)
 
 

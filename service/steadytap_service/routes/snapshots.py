@@ -53,10 +53,7 @@ async def save_named_snapshot(registry: Sessions, session_id: str, body: NewSnap
     """Keep the present state in the store, under a name."""
     session = await registry.get(session_id)
     async with session.lock:
-        samples, data = (
-            session.filter.samples,
-            Checkpoint.of(session.filter, session.epoch, session.messages).data,
-        )
+        samples, data = session.filter.samples, session.checkpoint().data
     limit = registry.settings.max_snapshots
     return SnapshotEntry(
         **await asyncio.to_thread(registry.store.save_snapshot, session.id, body.name, samples, data, limit)
@@ -83,4 +80,4 @@ async def restore_named_snapshot(registry: Sessions, session_id: str, name: Snap
 @router.delete("/snapshots/{name}", status_code=204)
 async def delete_named_snapshot(registry: Sessions, session_id: str, name: SnapshotName) -> None:
     session = await registry.get(session_id, even_damaged=True)
-    await asyncio.to_thread(registry.store.read_snapshot, session.id, name, delete=True)
+    await asyncio.to_thread(registry.store.delete_snapshot, session.id, name)

@@ -18,7 +18,8 @@ from steadytap_service import telemetry, wire
 from steadytap_service.context import Sessions
 from steadytap_service.errors import Refusal
 from steadytap_service.forwarding import find_or_relay
-from steadytap_service.session import Session, in_background
+from steadytap_service.models import ID_PATTERN
+from steadytap_service.session import Session, in_background, layout_of
 from steadytap_service.sockets import GONE, accept, refuse
 
 router = APIRouter()
@@ -34,19 +35,15 @@ class StreamOptions(BaseModel):
 
     format: wire.WireFormat = "cf32"
     fields: str | None = None
-    client: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None = None
+    client: Annotated[str, Field(pattern=ID_PATTERN)] | None = None
     resume: Annotated[int, Field(ge=0)] | None = None
     epoch: Annotated[int, Field(ge=0)] = 0
 
 
 class _Stream:
     def __init__(self, socket: WebSocket, session: Session, options: StreamOptions, max_bytes: int) -> None:
-        self._socket, self._session, self._format, self._max_bytes = (
-            socket,
-            session,
-            options.format,
-            max_bytes,
-        )
+        self._socket, self._session, self._format, self._max_bytes = socket, session, options.format, max_bytes
+        self._layout = layout_of(session.filter)
         self.client = options.client
         self._fields = wire.choose_fields(session.filter.record, options.fields)
         self._with_reference = session.filter.config.receiver is None
@@ -80,6 +77,8 @@ class _Stream:
 
     async def run(self) -> None:
         session, adaptive = self._session, self._session.filter
+        if layout_of(adaptive) != self._layout:
+            raise Refusal(503, "the session was replaced while the stream was opening; try again")
         ready = wire.encode_text(
             type="ready",
             samples=adaptive.samples,
@@ -99,9 +98,7 @@ class _Stream:
                 await asyncio.sleep(0)
                 turn_ends = time.monotonic() + _TURN_SECONDS
 
-    def _decode(
-        self, data: bytes | None, text: str
-    ) -> wire.Block | wire.GapMessage | wire.FlushMessage | wire.AckMessage:
+    def _decode(self, data: bytes | None, text: str) -> wire.Incoming:
         size, limit = (len(text), self._max_bytes // 4) if data is None else (len(data), self._max_bytes)
         if size > limit:
             raise Refusal(413, f"the message has {size} bytes, and the limit is {limit}")
@@ -118,7 +115,7 @@ class _Stream:
                 )
         return decoded
 
-    async def _answer(self, message: wire.Block | wire.GapMessage | wire.FlushMessage | wire.AckMessage) -> None:
+    async def _answer(self, message: wire.Incoming) -> None:
         if isinstance(message, (wire.Block, wire.FlushMessage)):
             block = message if isinstance(message, wire.Block) else None
             output, self.lost = await self._session.process(self, block, self.lost), 0

@@ -1,0 +1,23 @@
+"""What a filter costs in time and memory, and the threads that run its longer messages."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from steadytap import FilterConfig
+
+# Work up to this long runs on the event loop: a thread would cost more than it takes.
+INLINE_SECONDS = 0.002
+# Apart from the store's threads, so that busy streams cannot hold up a lease, nor a slow store the streams.
+# There are more than cores, so that a short message shares a core instead of waiting behind long ones.
+FILTER_THREADS = ThreadPoolExecutor(64, thread_name_prefix="filter")
+
+
+def seconds_per_sample(config: FilterConfig) -> float:
+    """A generous estimate, from the size of the model."""
+    weights = config.weight_count
+    per_output = 50 + weights + (weights**2 if config.update == "recursive" else 0)
+    return 1e-9 * (10 + (per_output + 150) / config.receiver.samples_per_symbol if config.receiver else per_output)
+
+
+def memory_bytes(config: FilterConfig, checkpoint_bytes: int) -> int:
+    """About what a filter, its work buffers and its checkpoints take."""
+    return 4 * checkpoint_bytes + 8 * (256 * config.weight_count // config.taps) + 16384
