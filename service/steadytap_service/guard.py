@@ -23,6 +23,8 @@ from steadytap_service.wire import TOKEN_SUBPROTOCOL
 # These hold nothing of any user's, and a browser or a probe must reach them without a token.
 _OPEN_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 _OPEN_FOLDERS = ("/page/", "/static-offline-docs/")
+# Parsed, each JSON value takes up to a hundred bytes, however short its text. A snapshot has less than half of this.
+_MAX_JSON_VALUES = 200_000
 
 
 def stored_token(folder: Path) -> str:
@@ -83,8 +85,9 @@ class Guard:
             raise Refusal(403, "pages from another origin may not use this server")
 
     def _limit_body(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
-        limit, received = self._settings.max_body_bytes, 0
-        if scope["path"] == "/v1/identify":
+        limit, received, values = self._settings.max_body_bytes, 0, 0
+        # An identification's body is parsed in a process of its own.
+        if is_job := scope["path"] == "/v1/identify":
             uploaded = headers.get("content-type", "").lower().startswith("multipart/")
             limit = self._settings.max_upload_bytes // (1 if uploaded else 8)
         message = f"the request's body is above the limit of {limit} bytes"
@@ -93,11 +96,14 @@ class Guard:
             raise Refusal(413, message)
 
         async def counted() -> Message:
-            nonlocal received
+            nonlocal received, values
             part = await receive()
-            received += len(part.get("body", b""))
+            received += len(body := part.get("body", b""))
             if received > limit:
                 raise HTTPException(413, message)
+            values += 0 if is_job else sum(map(body.count, b",[{"))
+            if values > _MAX_JSON_VALUES:
+                raise HTTPException(413, f"the request's body has more than {_MAX_JSON_VALUES} values")
             return part
 
         return counted

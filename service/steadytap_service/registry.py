@@ -16,6 +16,7 @@ from steadytap_service.session import Session
 from steadytap_service.settings import Settings
 from steadytap_service.store import Row, Store
 from steadytap_service.summaries import describe, encode_summary, stored_summary
+from steadytap_service.workload import memory_bytes
 
 
 class Registry:
@@ -31,14 +32,17 @@ class Registry:
     async def create(self, adaptive: Filter, session_id: str | None = None, name: str = "") -> dict[str, Any]:
         """Store a new session. It is loaded by whichever replica is first asked for it."""
         key, created, summary = session_id or secrets.token_hex(8), time.time(), describe(adaptive)
+        checkpoint, limit = Checkpoint.of(adaptive), self.settings.max_memory_bytes
+        if memory_bytes(adaptive.config, checkpoint) > limit:
+            raise Refusal(429, f"this session alone would exceed the limit of {limit} bytes of memory")
         # Fences start apart, so that an old owner cannot write to a new session of the same id.
         fence = time.time_ns() // 1000
-        row = Row(key, fence, name, encode_summary(summary), None, Checkpoint.of(adaptive).data, None)
+        row = Row(key, fence, name, encode_summary(summary), None, checkpoint.data, None)
         await asyncio.to_thread(self.store.insert, row, created, self.settings.max_sessions)
         telemetry.log.info("session created", session=key, algorithm=adaptive.config.algorithm)
         return summary | {"id": key, "name": name, "created": created}
 
-    async def get(self, key: str, *, even_damaged: bool = False) -> Session:
+    async def get(self, key: str, *, even_damaged: bool = False, even_without_room: bool = False) -> Session:
         """The session, owned by this replica. Raises `OwnedElsewhere` if a live one has it."""
         if not is_session_id(key):
             raise no_session(key)
@@ -48,7 +52,7 @@ class Registry:
             await asyncio.shield(self._moving[key])
         session = self._loaded.get(key)
         if session is None or session.ended:
-            session = await self._load(key)
+            session = await self._load(key, even_without_room)
         if session.damage and not even_damaged:
             raise Refusal(409, session.damage)
         session.last_used = time.monotonic()
@@ -79,30 +83,36 @@ class Registry:
                 await asyncio.sleep(0)
         return listed
 
-    async def _load(self, key: str) -> Session:
+    async def _load(self, key: str, even_without_room: bool) -> Session:
         self._moving[key] = asyncio.get_running_loop().create_future()
         try:
             self._loaded.pop(key, None)
             row, created = await asyncio.to_thread(self.store.take, key)
             session = Session(row, created, self.saver, self.settings.checkpoint_seconds)
-            await self._make_room(session)
+            if not (await self._make_room(session.footprint) or even_without_room):
+                await asyncio.to_thread(self.store.release, key, session.fence)
+                raise self._no_room()
             self._loaded[key] = session
             return session
         finally:
             self._moving.pop(key).set_result(None)
 
-    async def _make_room(self, newcomer: Session) -> None:
-        taken = sum(session.footprint for session in self._loaded.values())
-        excess = taken + newcomer.footprint - self.settings.max_memory_bytes
-        if excess <= 0:
-            return
-        for session in sorted(self._loaded.values(), key=lambda session: session.last_used):
-            if await self._unload(session):
+    async def restore(self, session: Session, adaptive: Filter) -> None:
+        """Replace a session's filter by one that may be larger."""
+        growth = memory_bytes(adaptive.config, Checkpoint.of(adaptive)) - session.footprint
+        if growth > 0 and not await self._make_room(growth, spared=session):
+            raise self._no_room()
+        await session.change(lambda _: adaptive, restarts=True)
+
+    async def _make_room(self, size: int, spared: Session | None = None) -> bool:
+        excess = sum(session.footprint for session in self._loaded.values()) + size - self.settings.max_memory_bytes
+        for session in sorted(self._loaded.values(), key=lambda session: session.last_used) if excess > 0 else ():
+            if excess > 0 and session is not spared and await self._unload(session):
                 excess -= session.footprint
-            if excess <= 0:
-                return
-        await asyncio.to_thread(self.store.release, newcomer.id, newcomer.fence)
-        raise Refusal(429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory")
+        return excess <= 0
+
+    def _no_room(self) -> Refusal:
+        return Refusal(429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory")
 
     async def _unload(self, session: Session) -> bool:
         key = session.id

@@ -71,7 +71,7 @@ class Session:
         self.filter, self.epoch, self.messages = adaptive, checkpoint.epoch, checkpoint.messages
         self._changed_alone = checkpoint.changed_alone
         self.seconds_per_sample = seconds_per_sample(adaptive.config)
-        self.footprint = memory_bytes(adaptive.config, len(checkpoint.data))
+        self.footprint = memory_bytes(adaptive.config, checkpoint)
 
     @property
     def in_use(self) -> bool:

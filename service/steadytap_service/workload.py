@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from steadytap import FilterConfig
+from steadytap_service.checkpoint import Checkpoint
 
 # Work up to this long runs on the event loop: a thread would cost more than it takes.
 INLINE_SECONDS = 0.002
@@ -18,6 +19,6 @@ def seconds_per_sample(config: FilterConfig) -> float:
     return 1e-9 * (10 + (per_output + 150) / config.receiver.samples_per_symbol if config.receiver else per_output)
 
 
-def memory_bytes(config: FilterConfig, checkpoint_bytes: int) -> int:
+def memory_bytes(config: FilterConfig, checkpoint: Checkpoint) -> int:
     """About what a filter, its work buffers and its checkpoints take."""
-    return 4 * checkpoint_bytes + 8 * (256 * config.weight_count // config.taps) + 16384
+    return 4 * len(checkpoint.data) + 8 * (256 * config.weight_count // config.taps) + 16384

@@ -87,4 +87,4 @@ async def reset_session(registry: Sessions, session_id: str) -> SessionDetail:
 @router.delete("/{session_id}", status_code=204)
 async def delete_session(registry: Sessions, session_id: str) -> None:
     """Delete the session and its named snapshots, and close its stream."""
-    await registry.delete(await registry.get(session_id, even_damaged=True))
+    await registry.delete(await registry.get(session_id, even_damaged=True, even_without_room=True))

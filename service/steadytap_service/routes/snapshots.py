@@ -19,10 +19,10 @@ router = APIRouter(prefix="/v1/sessions/{session_id}", tags=["snapshots"], route
 SnapshotName = Annotated[str, Path(max_length=100, pattern=SNAPSHOT_NAME_PATTERN)]
 
 
-async def _restore(session: Session, snapshot: dict[str, Any]) -> SessionDetail:
+async def _restore(registry: Registry, session: Session, snapshot: dict[str, Any]) -> SessionDetail:
     with as_bad_input():
         restored = Filter.restore(snapshot)
-    await session.change(lambda _: restored, restarts=True)
+    await registry.restore(session, restored)
     return await detail_of(session)
 
 
@@ -45,7 +45,7 @@ async def restore_snapshot(
     registry: Sessions, session_id: str, snapshot: Annotated[dict[str, Any], Body()]
 ) -> SessionDetail:
     """Replace the whole state, settings included."""
-    return await _restore(await registry.get(session_id, even_damaged=True), snapshot)
+    return await _restore(registry, await registry.get(session_id, even_damaged=True), snapshot)
 
 
 @router.post("/snapshots", status_code=201)
@@ -74,7 +74,7 @@ async def read_named_snapshot(registry: Sessions, session_id: str, name: Snapsho
 @router.post("/snapshots/{name}/restore")
 async def restore_named_snapshot(registry: Sessions, session_id: str, name: SnapshotName) -> SessionDetail:
     session = await registry.get(session_id, even_damaged=True)
-    return await _restore(session, await _named(registry, session, name))
+    return await _restore(registry, session, await _named(registry, session, name))
 
 
 @router.delete("/snapshots/{name}", status_code=204)

@@ -151,7 +151,8 @@ async def stream(socket: WebSocket, registry: Sessions, session_id: str) -> None
         if writer:
             await asyncio.shield(session.detach(writer))
         await refuse(socket, refusal, samples=session.filter.samples)
-    except GONE:
+    except (*GONE, asyncio.CancelledError):
+        # A cancellation is how a shutdown ends a stream whose client does not read.
         pass
     finally:
         if writer:

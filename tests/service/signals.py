@@ -1,0 +1,41 @@
+"""Signals for the server's tests, and the library's answer to them."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from steadytap import simulation
+
+RECEIVER = {"receiver": {"constellation": "qpsk", "sample_rate": 4, "symbol_rate": 1}}
+# So much work for each sample that a message of a few thousand keeps a core busy.
+HEAVY = {"algorithm": "rls", "taps": 256}
+
+
+@pytest.fixture(autouse=True)
+def one_linear_algebra_thread():
+    """As in the server: a receiver's last bits depend on how many threads share its sums."""
+    with threadpool_limits(1):
+        yield
+
+
+@cache
+def pair(count=4000, seed=0):
+    system = simulation.system(count, seed=seed, noise="impulses")
+    return system.x, system.d
+
+
+@cache
+def radio(count=40_000):
+    symbols = simulation.random_symbols(np.random.default_rng(0), count // 4, "qpsk")
+    return simulation.link(symbols, impulse_rate=0.001)
+
+
+def records(x, d):
+    return np.column_stack([x, d]).astype("<c8").tobytes()
+
+
+def assert_same(output, expected):
+    assert output.records.tobytes() == expected.records.tobytes()
+    assert output.events == expected.events
