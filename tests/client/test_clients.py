@@ -171,10 +171,9 @@ def test_tls_through_haproxy(server, tmp_path, monkeypatch):
             client.stream("any")
         monkeypatch.setenv("SSL_CERT_FILE", str(site))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        with Client(url) as client:
-            with client.stream(session_id := client.create_session()["id"]) as stream:
-                assert_same(stream.process(x, d), twin.process(x, d))
-                assert stream.conversation.reconnections == 0
+        with Client(url) as client, client.stream(session_id := client.create_session()["id"]) as stream:
+            assert_same(stream.process(x, d), twin.process(x, d))
+            assert stream.conversation.reconnections == 0
         assert_same(asyncio.run(process(url, session_id)), twin.process(x, d))
 
 

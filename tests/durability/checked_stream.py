@@ -17,10 +17,10 @@ _OPTIONS = {"reconnect_seconds": PATIENCE}
 
 
 class CheckedStream:
-    def __init__(self, url, settings, *, with_asyncio=False, session_id=None):
+    def __init__(self, url, settings, *, with_asyncio=False):
         self._url, self.twin, self._expected = url, Filter(**settings), deque()
         with Client(url) as client:
-            self.id = client.create_session(**settings, id=session_id)["id"]
+            self.id = client.create_session(**settings)["id"]
         self._with_asyncio, self._stopping = with_asyncio, threading.Event()
         self.checked, self.longest_pause, self._checked_at = 0, 0.0, None
 
@@ -39,14 +39,12 @@ class CheckedStream:
             with Client(self._url) as client:
                 assert client.snapshot(self.id) == self.twin.snapshot()
 
-    @property
-    def reconnections(self):
-        return self._conversation.reconnections
-
     def wait_for_progress(self):
         """For more outputs than can have been on their way."""
         target = self.checked + 130
-        wait_until(lambda: self._running.done() and self._running.result() or self.checked >= target)
+        wait_until(lambda: self._running.done() or self.checked >= target)
+        if self._running.done():
+            self._running.result()
 
     def _chunks(self):
         rng, start = np.random.default_rng(0), 0
@@ -68,12 +66,12 @@ class CheckedStream:
 
     def _run(self):
         with Client(self._url) as client, client.stream(self.id, **_OPTIONS) as stream:
-            self._conversation = stream.conversation
+            self.conversation = stream.conversation
             for output in stream.pipeline(self._chunks()):
                 self._check(output)
 
     async def _run_async(self):
         async with AsyncClient(self._url) as client, client.stream(self.id, **_OPTIONS) as stream:
-            self._conversation = stream.conversation
+            self.conversation = stream.conversation
             async for output in stream.pipeline(self._chunks()):
                 self._check(output)

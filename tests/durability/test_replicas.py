@@ -73,7 +73,7 @@ def test_every_call_works_on_either_replica(cluster):
             client.delete_snapshot(session_id, name)
             with refused(422, "step_size"):
                 client.retune(session_id, step_size=3)
-            with PlainStream(client.url, f"{session_id}/watch?") as watch:
+            with PlainStream(client.url, session_id, route="watch") as watch:
                 assert watch.first["samples"] == twin.samples
         first.delete(session_id)
         for client in (first, second):

@@ -35,7 +35,7 @@ def test_kills_at_random_moments_leave_the_same_bits(hasty, count):
             if kill % 5 != 3:
                 plain.wait_for_progress()
                 receiver.wait_for_progress()
-    assert min(plain.reconnections, receiver.reconnections) >= 0.8 * count
+    assert min(plain.conversation.reconnections, receiver.conversation.reconnections) >= 0.8 * count
 
 
 @count_of(8)
@@ -56,7 +56,12 @@ def test_cuts_at_random_moments_leave_the_same_bits(hasty, count):
                 proxy.cut()
             plain.wait_for_progress()
             receiver.wait_for_progress()
-    assert min(plain.reconnections, receiver.reconnections) >= count
+    assert min(plain.conversation.reconnections, receiver.conversation.reconnections) >= count
+
+
+def test_a_client_lets_go_of_the_messages_that_are_settled(hasty):
+    with CheckedStream(hasty.url, {}) as stream:
+        wait_until(lambda: stream.checked > 2000 and len(stream.conversation._log) < stream.checked / 2)
 
 
 def test_what_rest_has_acknowledged_survives_a_kill_and_a_plain_client_goes_on_from_ready(hasty):

@@ -15,8 +15,8 @@ from steadytap_client import SteadytapError
 from tests.service.servers import PATIENCE
 
 
-def stream_url(url, session_id, **query):
-    return f"{url.replace('http', 'ws', 1)}/v1/sessions/{session_id}/stream?{urlencode(query)}"
+def stream_url(url, session_id, route="stream", **query):
+    return f"{url.replace('http', 'ws', 1)}/v1/sessions/{session_id}/{route}?{urlencode(query)}"
 
 
 class PlainStream:

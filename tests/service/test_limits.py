@@ -1,9 +1,13 @@
+import random
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pytest
 
 from steadytap import Filter
+from steadytap_client import SteadytapError
 from steadytap_service.checkpoint import Checkpoint
 from steadytap_service.workload import memory_bytes
 from tests.service.plain import PlainStream, bare_stream, handshake_status, refused, send_until_stuck
@@ -52,8 +56,9 @@ def test_sessions_and_snapshots(small):
 
 def test_connections(small):
     session_id = small.create_session()["id"]
-    watch = f"{session_id}/watch?"
-    with PlainStream(small.url, watch), PlainStream(small.url, watch), PlainStream(small.url, watch):
+    with ExitStack() as watchers:
+        for _ in range(3):
+            watchers.enter_context(PlainStream(small.url, session_id, route="watch"))
         assert handshake_status(small.url, session_id) == 429
     wait_until(lambda: handshake_status(small.url, session_id) == 101)
 
@@ -98,6 +103,35 @@ def test_an_idle_session_leaves_memory_and_comes_back(small):
             assert metric(small.url, "steadytap_loaded_sessions") == 1
         wait_until(lambda: metric(small.url, "steadytap_loaded_sessions") == 0)
         assert small.sessions()[0]["samples"] == twin.samples
+
+
+def test_calls_that_race_with_each_other_and_with_eviction_are_answered(small_server, small):
+    def stream(session_id):
+        with small.stream(session_id) as opened:
+            opened.process(*pair(300))
+
+    calls = [
+        lambda session_id: small.create_session(id=session_id),
+        lambda session_id: small.retune(session_id, step_size=0.1),
+        lambda session_id: small.retune(session_id, name="new"),
+        lambda session_id: small.save_snapshot(session_id, "kept"),
+        lambda session_id: small.restore(session_id, "kept"),
+        *(small.session, small.reset, small.delete, stream, stream),
+    ]
+
+    def status_of(seed):
+        rng = random.Random(seed)
+        try:
+            rng.choice(calls)(rng.choice("abc"))
+        except SteadytapError as error:
+            return error.status
+        return 200
+
+    with ThreadPoolExecutor(6) as pool:
+        statuses = set(pool.map(status_of, range(600)))
+    assert {200, 404} <= statuses <= {200, 404, 409, 429, 503}
+    wait_until(lambda: metric(small.url, "steadytap_loaded_sessions") == 0)
+    assert "Traceback" not in small_server.log
 
 
 def test_sigterm_checkpoints_and_exits_despite_a_stuck_client(tmp_path):
