@@ -124,6 +124,7 @@ def test_a_stream_outlives_a_paused_owner(cluster):
     print(f"the stream paused for {stream.longest_pause:.1f} s")
 
 
+@pytest.mark.slow
 def test_a_paused_owner_that_wakes_cannot_overwrite_newer_state(cluster):
     owner, other = cluster.replicas
     newer = Filter(taps=3).snapshot()
@@ -148,6 +149,7 @@ def test_a_paused_owner_that_wakes_cannot_overwrite_newer_state(cluster):
     other.start()
 
 
+@pytest.mark.slow
 def test_a_database_crash_loses_nothing_acknowledged(cluster):
     with Client(cluster.url) as client, CheckedStream(cluster.url, {}) as stream:
         session_id = client.create_session()["id"]

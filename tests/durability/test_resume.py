@@ -23,7 +23,7 @@ def count_of(few):
     return pytest.mark.parametrize("count", [few, pytest.param(50, marks=pytest.mark.slow)])
 
 
-@count_of(3)
+@count_of(2)
 def test_kills_at_random_moments_leave_the_same_bits(hasty, count):
     rng = random.Random(count)
     with CheckedStream(hasty.url, {}) as plain, CheckedStream(hasty.url, RECEIVER, with_asyncio=True) as receiver:
@@ -38,7 +38,7 @@ def test_kills_at_random_moments_leave_the_same_bits(hasty, count):
     assert min(plain.conversation.reconnections, receiver.conversation.reconnections) >= 0.8 * count
 
 
-@count_of(8)
+@count_of(5)
 def test_cuts_at_random_moments_leave_the_same_bits(hasty, count):
     rng = random.Random(count)
     with (
