@@ -30,7 +30,7 @@ def old_server(tmp_path_factory):
     """On the version 1 store, to which rows that are damaged in each way have been added."""
     server = Server(tmp_path_factory.mktemp("old"))
     store_fixture.install(server.data_dir)
-    rows = [(name, b"{}", data, None) for name, (data, _) in DAMAGE.items()]
+    rows = [(name, b"{}", data, None) for name, (data, _) in DAMAGE.items()] + [("sound", b"{}", GOOD, None)]
     rows += [("summary", b'{"saved": 0, "samples": "many"}', GOOD, None), ("fallback", "\0", GOOD, b"junk")]
     with store_fixture.connect(server.data_dir) as database:
         columns = "id, summary, latest, fallback, created, fence, name"
@@ -64,7 +64,7 @@ def test_a_damaged_row_says_so_and_can_be_replaced(old, name):
         with refused(409, DAMAGE[name][1]):
             call(name)
     assert {entry["id"]: entry["status"] for entry in old.sessions()}[name] == "damaged"
-    assert old.session("receiver")["status"] == "locked"
+    assert old.session("sound")["status"] == "idle"
     if name == "cut":
         old.delete(name)
     else:
@@ -82,12 +82,12 @@ def test_damage_beside_the_state_costs_only_that_part(old):
 
 
 def test_a_snapshot_from_a_newer_release_is_refused(old):
-    before = old.snapshot("filter")
+    before = old.snapshot("sound")
     with refused(422, "upgrade Steadytap"):
-        old.restore("filter", NEWER_SNAPSHOT)
+        old.restore("sound", NEWER_SNAPSHOT)
     with refused(422, "format version 99"):
         old.create_session(snapshot=NEWER_SNAPSHOT)
-    assert old.snapshot("filter") == before
+    assert old.snapshot("sound") == before
 
 
 def test_a_second_server_on_the_folder_or_the_port_is_refused(old_server, old, tmp_path):
@@ -95,7 +95,7 @@ def test_a_second_server_on_the_folder_or_the_port_is_refused(old_server, old, t
         "another server is using the data folder" in Server(tmp_path, data_dir=old_server.data_dir).refusal_to_start()
     )
     assert "cannot listen on" in Server(tmp_path, port=old_server.port).refusal_to_start()
-    assert old.session("filter")["name"] == "two taps"
+    assert old.session("sound")["status"] == "idle"
 
 
 def test_a_store_from_a_newer_release_is_refused_and_left_alone(tmp_path):
