@@ -2,7 +2,6 @@ import httpx
 import pytest
 
 from tests.service.servers import PATIENCE
-from tests.service.signals import one_linear_algebra_thread  # noqa: F401
 
 
 @pytest.fixture

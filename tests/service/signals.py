@@ -3,21 +3,12 @@
 from functools import cache
 
 import numpy as np
-import pytest
-from threadpoolctl import threadpool_limits
 
 from steadytap import simulation
 
 RECEIVER = {"receiver": {"constellation": "qpsk", "sample_rate": 4, "symbol_rate": 1}}
 # So much work for each sample that a message of a few thousand keeps a core busy.
 HEAVY = {"algorithm": "rls", "taps": 256}
-
-
-@pytest.fixture(autouse=True)
-def one_linear_algebra_thread():
-    """As in the server: a receiver's last bits depend on how many threads share its sums."""
-    with threadpool_limits(1):
-        yield
 
 
 @cache
