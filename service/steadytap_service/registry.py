@@ -6,18 +6,17 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import orjson
-
 from steadytap import Filter
-from steadytap.json_arrays import to_json
 from steadytap_service import telemetry
 from steadytap_service.checkpoint import Checkpoint
-from steadytap_service.errors import Refusal, no_session
-from steadytap_service.models import is_session_id
+from steadytap_service.errors import Refusal, no_session, taken_over
+from steadytap_service.models import SessionSummary, is_session_id
 from steadytap_service.saver import Saver
-from steadytap_service.session import Session, describe
+from steadytap_service.session import Session
 from steadytap_service.settings import Settings
 from steadytap_service.store import Row, Store
+from steadytap_service.summaries import describe, encode_summary, stored_summary
+from steadytap_service.workload import memory_bytes
 
 
 class Registry:
@@ -33,21 +32,17 @@ class Registry:
     async def create(self, adaptive: Filter, session_id: str | None = None, name: str = "") -> dict[str, Any]:
         """Store a new session. It is loaded by whichever replica is first asked for it."""
         key, created, summary = session_id or secrets.token_hex(8), time.time(), describe(adaptive)
+        checkpoint, limit = Checkpoint.of(adaptive), self.settings.max_memory_bytes
+        if memory_bytes(adaptive.config, checkpoint) > limit:
+            raise Refusal(429, f"this session alone would exceed the limit of {limit} bytes of memory")
         # Fences start apart, so that an old owner cannot write to a new session of the same id.
-        row = Row(
-            key,
-            time.time_ns() // 1000,
-            name,
-            to_json(summary),
-            None,
-            Checkpoint.of(adaptive, 0, 0).data,
-            None,
-        )
+        fence = time.time_ns() // 1000
+        row = Row(key, fence, name, encode_summary(summary), None, checkpoint.data, None)
         await asyncio.to_thread(self.store.insert, row, created, self.settings.max_sessions)
         telemetry.log.info("session created", session=key, algorithm=adaptive.config.algorithm)
         return summary | {"id": key, "name": name, "created": created}
 
-    async def get(self, key: str, *, even_damaged: bool = False) -> Session:
+    async def get(self, key: str, *, even_damaged: bool = False, even_without_room: bool = False) -> Session:
         """The session, owned by this replica. Raises `OwnedElsewhere` if a live one has it."""
         if not is_session_id(key):
             raise no_session(key)
@@ -57,65 +52,67 @@ class Registry:
             await asyncio.shield(self._moving[key])
         session = self._loaded.get(key)
         if session is None or session.ended:
-            session = await self._load(key)
+            session = await self._load(key, even_without_room)
         if session.damage and not even_damaged:
             raise Refusal(409, session.damage)
         session.last_used = time.monotonic()
         return session
 
     async def delete(self, session: Session) -> None:
-        if not await asyncio.to_thread(self.store.delete, session.id, session.fence):
-            session.end(Refusal(503, "another replica has taken over the session; try again"))
+        async with session.saving:
             session.check_open()
-        session.end(Refusal(404, f"session {session.id!r} was deleted"))
-        self._loaded.pop(session.id, None)
+            if not await asyncio.to_thread(self.store.delete, session.id, session.fence):
+                session.end(taken_over())
+                raise taken_over()
+            session.end(Refusal(404, f"session {session.id!r} was deleted"))
+        if self._loaded.get(session.id) is session:
+            del self._loaded[session.id]
         telemetry.log.info("session deleted", session=session.id)
 
-    async def summaries(self, limit: int, offset: int) -> list[dict[str, Any]]:
+    async def summaries(self, limit: int, offset: int) -> list[SessionSummary]:
         rows = await asyncio.to_thread(self.store.list_sessions, limit, offset)
+        fresh_seconds = 3 * self.settings.checkpoint_seconds if self.store.shared else 0
         listed = []
         for count, row in enumerate(rows, 1):
-            session = self._loaded.get(row.id)
-            summary = session.summary() if session and not session.ended else self._stored_summary(row.summary)
-            listed.append(summary | {"id": row.id, "name": row.name, "created": row.created})
+            session, labels = self._loaded.get(row.id), {"id": row.id, "name": row.name, "created": row.created}
+            if session and not session.ended:
+                listed.append(SessionSummary.model_validate(session.summary() | labels))
+            else:
+                listed.append(stored_summary(row.summary, labels, fresh_seconds))
             if count % 100 == 0:
                 await asyncio.sleep(0)
         return listed
 
-    def _stored_summary(self, data: bytes) -> dict[str, Any]:
-        try:
-            summary: dict[str, Any] = orjson.loads(data)
-            fresh = self.store.shared and time.time() - summary.pop("saved", 0) < 3 * self.settings.checkpoint_seconds
-            return summary if fresh else summary | {"streaming": False, "rate": 0.0}
-        except (ValueError, TypeError, AttributeError):
-            return {"status": "damaged"}
-
-    async def _load(self, key: str) -> Session:
+    async def _load(self, key: str, even_without_room: bool) -> Session:
         self._moving[key] = asyncio.get_running_loop().create_future()
         try:
+            self._loaded.pop(key, None)
             row, created = await asyncio.to_thread(self.store.take, key)
             session = Session(row, created, self.saver, self.settings.checkpoint_seconds)
-            await self._make_room(session)
+            if not (await self._make_room(session.footprint) or even_without_room):
+                await asyncio.to_thread(self.store.release, key, session.fence)
+                raise self._no_room()
             self._loaded[key] = session
             return session
         finally:
             self._moving.pop(key).set_result(None)
 
-    async def _make_room(self, newcomer: Session) -> None:
-        excess = (
-            sum(session.footprint for session in self._loaded.values())
-            + newcomer.footprint
-            - self.settings.max_memory_bytes
-        )
-        if excess <= 0:
-            return
-        for session in sorted(self._loaded.values(), key=lambda session: session.last_used):
-            if await self._unload(session):
+    async def restore(self, session: Session, adaptive: Filter) -> None:
+        """Replace a session's filter by one that may be larger."""
+        growth = memory_bytes(adaptive.config, Checkpoint.of(adaptive)) - session.footprint
+        if growth > 0 and not await self._make_room(growth, spared=session):
+            raise self._no_room()
+        await session.change(lambda _: adaptive, restarts=True)
+
+    async def _make_room(self, size: int, spared: Session | None = None) -> bool:
+        excess = sum(session.footprint for session in self._loaded.values()) + size - self.settings.max_memory_bytes
+        for session in sorted(self._loaded.values(), key=lambda session: session.last_used) if excess > 0 else ():
+            if excess > 0 and session is not spared and await self._unload(session):
                 excess -= session.footprint
-            if excess <= 0:
-                return
-        await asyncio.to_thread(self.store.release, newcomer.id, newcomer.fence)
-        raise Refusal(429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory")
+        return excess <= 0
+
+    def _no_room(self) -> Refusal:
+        return Refusal(429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory")
 
     async def _unload(self, session: Session) -> bool:
         key = session.id
@@ -142,7 +139,7 @@ class Registry:
             for session in sessions:
                 if fences.get(session.id) != session.fence and not session.ended:
                     telemetry.log.warning("session taken over", session=session.id)
-                    session.end(Refusal(503, "another replica has taken over the session; try again"))
+                    session.end(taken_over())
             self._lease_ends = started + self.settings.lease_seconds
 
     async def keep_lease(self) -> None:

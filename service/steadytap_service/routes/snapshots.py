@@ -19,10 +19,10 @@ router = APIRouter(prefix="/v1/sessions/{session_id}", tags=["snapshots"], route
 SnapshotName = Annotated[str, Path(max_length=100, pattern=SNAPSHOT_NAME_PATTERN)]
 
 
-async def _restore(session: Session, snapshot: dict[str, Any]) -> SessionDetail:
+async def _restore(registry: Registry, session: Session, snapshot: dict[str, Any]) -> SessionDetail:
     with as_bad_input():
         restored = Filter.restore(snapshot)
-    await session.change(lambda _: restored, restarts=True)
+    await registry.restore(session, restored)
     return await detail_of(session)
 
 
@@ -45,7 +45,7 @@ async def restore_snapshot(
     registry: Sessions, session_id: str, snapshot: Annotated[dict[str, Any], Body()]
 ) -> SessionDetail:
     """Replace the whole state, settings included."""
-    return await _restore(await registry.get(session_id, even_damaged=True), snapshot)
+    return await _restore(registry, await registry.get(session_id, even_damaged=True), snapshot)
 
 
 @router.post("/snapshots", status_code=201)
@@ -53,10 +53,7 @@ async def save_named_snapshot(registry: Sessions, session_id: str, body: NewSnap
     """Keep the present state in the store, under a name."""
     session = await registry.get(session_id)
     async with session.lock:
-        samples, data = (
-            session.filter.samples,
-            Checkpoint.of(session.filter, session.epoch, session.messages).data,
-        )
+        samples, data = session.filter.samples, session.checkpoint().data
     limit = registry.settings.max_snapshots
     return SnapshotEntry(
         **await asyncio.to_thread(registry.store.save_snapshot, session.id, body.name, samples, data, limit)
@@ -77,10 +74,10 @@ async def read_named_snapshot(registry: Sessions, session_id: str, name: Snapsho
 @router.post("/snapshots/{name}/restore")
 async def restore_named_snapshot(registry: Sessions, session_id: str, name: SnapshotName) -> SessionDetail:
     session = await registry.get(session_id, even_damaged=True)
-    return await _restore(session, await _named(registry, session, name))
+    return await _restore(registry, session, await _named(registry, session, name))
 
 
 @router.delete("/snapshots/{name}", status_code=204)
 async def delete_named_snapshot(registry: Sessions, session_id: str, name: SnapshotName) -> None:
     session = await registry.get(session_id, even_damaged=True)
-    await asyncio.to_thread(registry.store.read_snapshot, session.id, name, delete=True)
+    await asyncio.to_thread(registry.store.delete_snapshot, session.id, name)
