@@ -88,7 +88,7 @@ class Registry:
         try:
             self._loaded.pop(key, None)
             row, created = await asyncio.to_thread(self.store.take, key)
-            session = Session(row, created, self.saver, self.settings.checkpoint_seconds)
+            session = Session(row, created, self.saver, self.settings)
             if not (await self._make_room(session.footprint) or even_without_room):
                 await asyncio.to_thread(self.store.release, key, session.fence)
                 raise self._no_room()

@@ -12,13 +12,12 @@ from steadytap_service.checkpoint import Checkpoint
 from steadytap_service.errors import Refusal, inexact_resume, taken_over
 from steadytap_service.history import History
 from steadytap_service.saver import Saver
+from steadytap_service.settings import Settings
 from steadytap_service.store import Row
 from steadytap_service.summaries import describe, encode_summary
 from steadytap_service.wire import Block
 from steadytap_service.workload import FILTER_THREADS, INLINE_SECONDS, memory_bytes, seconds_per_sample
 
-# A client keeps all that it has sent since the checkpoint before last, so a fast stream gets them sooner.
-_CHECKPOINT_SAMPLES = 1 << 22
 _background: set[asyncio.Task[None]] = set()
 
 
@@ -36,11 +35,11 @@ class Writer(Protocol):
 
 
 class Session:
-    def __init__(self, row: Row, created: float, saver: Saver, checkpoint_seconds: float) -> None:
+    def __init__(self, row: Row, created: float, saver: Saver, settings: Settings) -> None:
         self.id, self.fence, self.name, self.created = row.key, row.held, row.name, created
         #: The one client that may resume.
         self.client = row.client
-        self._saver, self._checkpoint_seconds = saver, checkpoint_seconds
+        self._saver, self._settings = saver, settings
         self.writer: Writer | None = None
         #: Called with each message's input and output, while someone is watching.
         self.tap: Callable[[Block, Output], None] | None = None
@@ -90,7 +89,7 @@ class Session:
 
     def summary(self) -> dict[str, Any]:
         """What the list of sessions shows. Needs no lock: at worst, its figures are a message apart."""
-        recent = time.monotonic() - self._rate_since < 2 * self._checkpoint_seconds + 1
+        recent = time.monotonic() - self._rate_since < 2 * self._settings.checkpoint_seconds + 1
         streaming = self.writer is not None
         return (
             describe(self.filter)
@@ -150,11 +149,12 @@ class Session:
     def _mark_dirty(self, samples: int = 0) -> None:
         before, self._dirty = self._unsaved_samples, not self.ended
         self._unsaved_samples += samples
-        if self.client and before < _CHECKPOINT_SAMPLES <= self._unsaved_samples:
+        # A client that may resume keeps all that it has sent since the last checkpoint.
+        if self.client and before < self._settings.checkpoint_samples <= self._unsaved_samples:
             in_background(self.save())
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(
-                self._checkpoint_seconds, lambda: in_background(self.save())
+                self._settings.checkpoint_seconds, lambda: in_background(self.save())
             )
 
     async def save(self) -> None:

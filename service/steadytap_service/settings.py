@@ -39,6 +39,8 @@ class Settings(BaseSettings):
     """How long a silent replica keeps its sessions."""
     checkpoint_seconds: PositiveFloat = 1.0
     """How often a streaming session is saved."""
+    checkpoint_samples: PositiveInt = 1 << 22
+    """A client that may resume also gets a checkpoint after this many samples, which bounds its memory."""
     idle_seconds: PositiveFloat = 60.0
     """How long an unused session stays in memory."""
     max_sessions: PositiveInt = 10_000

@@ -20,6 +20,7 @@ from steadytap.arrays import Complexes, Samples
 from steadytap.config import explain
 from steadytap.identification.settings import IdentifySettings
 from steadytap.json_arrays import JsonSamples, from_json, to_json
+from steadytap.limits import LimitError
 from steadytap.recordings import RecordingError, read_pair
 
 Signal = Samples | Complexes
@@ -82,7 +83,7 @@ def _read(job: Job) -> tuple[Signal, Signal, dict[str, Any]]:
     if job.body:
         request = JsonIdentification.model_validate_json(job.body.read_bytes())
         if max(len(request.x), len(request.d)) > job.max_samples:
-            raise ValueError(f"a recording has more than the limit of {job.max_samples} samples")
+            raise LimitError(f"a recording has more than the limit of {job.max_samples} samples")
         return (
             from_json(request.x),
             from_json(request.d),
@@ -118,7 +119,7 @@ def run_job(job: Job, pipe: Connection) -> None:
         gc.enable()
         pipe.send(("done", to_json(steadytap.identify(x, d, progress=report, **settings).to_dict())))
     except ValueError as error:
-        pipe.send(("refused", (413 if "limit" in str(error) or "too large" in str(error) else 422, explain(error))))
+        pipe.send(("refused", (413 if isinstance(error, LimitError) else 422, explain(error))))
     except MemoryError:
         pipe.send(("refused", (413, "the job is too large for the server's memory")))
     except BrokenPipeError:

@@ -16,7 +16,11 @@ def seconds_per_sample(config: FilterConfig) -> float:
     """A generous estimate, from the size of the model."""
     weights = config.weight_count
     per_output = 50 + weights + (weights**2 if config.update == "recursive" else 0)
-    return 1e-9 * (10 + (per_output + 150) / config.receiver.samples_per_symbol if config.receiver else per_output)
+    if not (receiver := config.receiver):
+        return 1e-9 * per_output
+    # Points of a user's own are compared one by one, under several turns.
+    slicing = 150 if isinstance(receiver.constellation, str) else 12 * len(receiver.constellation)
+    return 1e-9 * (10 + (per_output + slicing) / receiver.samples_per_symbol)
 
 
 def memory_bytes(config: FilterConfig, checkpoint: Checkpoint) -> int:
