@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from steadytap.arrays import Samples
+from steadytap.arrays import Floats, Samples
 
 SampleFormat = Literal["cf32", "cs16", "cs8", "cu8", "cf64"]
 
@@ -20,18 +20,21 @@ class Encoding(NamedTuple):
     def sample_bytes(self) -> int:
         return 2 * int(self.stored[-1])
 
+    def components(self, data: bytes | memoryview) -> Floats:
+        if self.stored == "<f4":
+            return np.frombuffer(data, "<f4")
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = np.frombuffer(data, self.stored).astype(np.float32)
+        if self.zero:
+            parts -= self.zero
+        if self.full_scale != 1:
+            parts *= 1 / self.full_scale
+        return parts
+
     def decode(self, data: bytes | memoryview) -> Samples:
         if self.stored == "<f4":
             return np.frombuffer(data, "<c8")
-        stored = np.frombuffer(data, self.stored)
-        if stored.dtype.kind == "f":
-            with np.errstate(over="ignore", invalid="ignore"):
-                return stored.astype(np.float32).view(np.complex64)
-        parts = stored.astype(np.float32)
-        if self.zero:
-            parts -= self.zero
-        parts *= 1 / self.full_scale
-        return parts.view(np.complex64)
+        return self.components(data).view(np.complex64)
 
     def encode(self, samples: Samples) -> bytes:
         """Integers are rounded, and saturate as a converter would."""

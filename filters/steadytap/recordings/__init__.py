@@ -16,6 +16,8 @@ __all__ = [
     "RecordingError",
     "common_rate",
     "format_of",
+    "formats_of",
+    "is_raw",
     "open_recording",
     "read_pair",
     "split_variable",
@@ -26,7 +28,7 @@ _READERS = {
     "wav": ("wav", "open_wav"),
     "sigmf": ("sigmf", "open_sigmf"),
     "npy": ("arrays", "open_npy"),
-    "mat": ("arrays", "open_mat"),
+    "mat": ("matlab", "open_mat"),
     "csv": ("tables", "open_table"),
 }
 FORMATS = (*ENCODINGS, *_READERS)
@@ -47,6 +49,21 @@ def format_of(name: str) -> str | None:
     return "cf32" if is_gqrx(name) else _EXTENSIONS.get(Path(name).suffix.lower().removeprefix("."))
 
 
+def _settled_format(location: str, format: str | None) -> str | None:
+    promised = format_of(split_variable(location)[0])
+    return promised if promised in _READERS else format or promised
+
+
+def is_raw(location: str, format: str | None) -> bool:
+    return _settled_format(location, format) in ENCODINGS
+
+
+def formats_of(locations: Sequence[str | Path], format: str | None) -> list[str | None]:
+    """One `format` for several files is meant for those whose names do not say, if there are any."""
+    promised = [format_of(split_variable(str(location))[0]) for location in locations]
+    return [its or format for its in promised] if None in promised else [format] * len(locations)
+
+
 def split_variable(location: str) -> tuple[str, str | None]:
     """`capture.mat:rx` is the variable `rx` of a MATLAB file."""
     path, _, variable = location.rpartition(":")
@@ -64,15 +81,16 @@ def open_recording(
     text, variable = split_variable(str(location))
     path, name = Path(text), name or text
     if not path.exists() or path.is_dir():
-        raise RecordingError(f"{name}: no such file")
-    promised = format_of(text)
-    format = promised if promised in _READERS and promised != "csv" else format or promised
-    if format not in FORMATS:
+        raise RecordingError(f"{name}: {'a folder, not a file' if path.is_dir() else 'no such file'}")
+    format = _settled_format(text, format)
+    if format is None or format not in FORMATS:
         raise RecordingError(
             f"the name {name} does not say what the file holds; give its format (--format): {', '.join(FORMATS)}"
         )
     if format in ENCODINGS:
         return open_raw(path, name, signals, format)
+    if not path.is_file():
+        raise RecordingError(f"{name} is a pipe, which can only carry a raw format: {', '.join(ENCODINGS)}")
     if format == "wav" and signals != 1:
         raise RecordingError(f"{name} holds one signal; give a second file for d")
     module, function = _READERS[format]
@@ -90,11 +108,11 @@ def read_pair(
 ) -> tuple[Samples, Samples, float | None]:
     """All of `x` and `d`, from a file each or from one with both, and their sample rate if it is known."""
     names = names or [str(location) for location in locations]
-    if len(locations) == 1 and (format or format_of(str(locations[0]))) in ENCODINGS:
+    if len(locations) == 1 and is_raw(str(locations[0]), format):
         raise RecordingError(f"{names[0]} holds one signal; give a second file for d")
     recordings = [
-        open_recording(location, format, signals=3 - len(locations), name=name)
-        for location, name in zip(locations, names, strict=True)
+        open_recording(location, its_format, signals=3 - len(locations), name=name)
+        for location, its_format, name in zip(locations, formats_of(locations, format), names, strict=True)
     ]
     rate = common_rate(recordings)
     x, d = (signal for recording in recordings for signal in recording.read(limit).T)

@@ -1,56 +1,173 @@
-"""SigMF recordings: a pair of files, or an archive."""
+"""SigMF recordings: a pair of files, or an archive.
 
-import warnings
+The `sigmf` package is not used for reading. It takes headers between captures for samples, mixes up the recordings
+of one archive, and follows `core:dataset` to any path, which an upload must not be able to do.
+"""
+
+import tarfile
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
-import sigmf
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from steadytap.arrays import Samples
+from steadytap.config import MAX_GAP, explain
+from steadytap.formats import Encoding
 from steadytap.recordings.base import BLOCK, Gap, Recording, RecordingError
 
+_META, _DATA = ".sigmf-meta", ".sigmf-data"
+_MOST_METADATA_BYTES = 64 << 20
+_WIRE_FORMATS = {"ci16_le": "cs16", "ci8": "cs8"}
 
-def _read(dataset: Any, signals: int, problem: str | None) -> Iterator[Samples | Gap]:
-    captures = dataset.get_captures()
+
+class _CoreFields(BaseModel):
+    model_config = ConfigDict(alias_generator=lambda name: f"core:{name}", allow_inf_nan=False)
+
+
+class _Global(_CoreFields):
+    datatype: str = Field(pattern=r"^[rc]((f32|f64|[iu]32|[iu]16)(_le|_be)?|[iu]8(_le|_be)?)$")
+    sample_rate: float | None = Field(None, gt=0)
+    num_channels: PositiveInt = 1
+    dataset: str | None = None
+    trailing_bytes: NonNegativeInt = 0
+    offset: NonNegativeInt = 0
+
+    @property
+    def is_complex(self) -> bool:
+        return self.datatype[0] == "c"
+
+    @property
+    def encoding(self) -> Encoding:
+        kind, bits = self.datatype[1], int(self.datatype[2:].partition("_")[0])
+        stored = f"{'>' if self.datatype.endswith('_be') else '<'}{kind}{bits // 8}"
+        half_range = 2 ** (bits - 1)
+        return Encoding(stored, half_range if kind == "u" else 0, 1 if kind == "f" else half_range)
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.num_channels * self.encoding.sample_bytes // (1 if self.is_complex else 2)
+
+
+class _Capture(_CoreFields):
+    sample_start: NonNegativeInt = 0
+    header_bytes: NonNegativeInt = 0
+    global_index: NonNegativeInt | None = None
+    frequency: float | None = None
+
+
+class _Metadata(BaseModel):
+    recording: _Global = Field(alias="global")
+    captures: list[_Capture] = []
+
+
+class _Dataset(NamedTuple):
+    """The place of the samples: a whole file, or a member of an archive."""
+
+    path: Path
+    start: int
+    size: int
+
+
+class _Run(NamedTuple):
+    """The samples of one capture."""
+
+    lost_before: int
+    first_byte: int
+    samples: int
+
+
+def _parse(text: bytes, name: str) -> _Metadata:
+    try:
+        return _Metadata.model_validate_json(text.decode("utf-8-sig", errors="replace"))
+    except ValueError as error:
+        raise RecordingError(f"{name} has unreadable SigMF metadata: {explain(error)}") from None
+
+
+def _open_pair(path: Path, name: str) -> tuple[_Metadata, _Dataset]:
+    named = {path.suffix.lower(): path}
+    meta, data = (named.get(suffix) or path.with_suffix(suffix) for suffix in (_META, _DATA))
+    if not meta.is_file():
+        raise RecordingError(f"{name} cannot be read without its {_META} file, which is missing")
+    with meta.open("rb") as file:
+        metadata = _parse(file.read(_MOST_METADATA_BYTES), name)
+    if foreign := metadata.recording.dataset:
+        if Path(foreign).name != foreign or len(foreign.encode()) > 255:
+            raise RecordingError(f"{name}: core:dataset must be a bare file name, not {foreign[:80]!r}")
+        data = path.with_name(foreign)
+    if not data.is_file():
+        raise RecordingError(f"{name} has no samples: its {foreign or _DATA} file is missing")
+    return metadata, _Dataset(data, 0, data.stat().st_size)
+
+
+def _open_archive(path: Path, name: str) -> tuple[_Metadata, _Dataset]:
+    try:
+        with tarfile.open(path, "r:") as archive:
+            members = {PurePosixPath(member.name): member for member in archive if member.isfile()}
+            # macOS adds a `._` twin of each file.
+            metas = [place for place in members if place.suffix == _META and not place.name.startswith("._")]
+            if len(metas) != 1:
+                raise RecordingError(f"{name} holds {len(metas)} recordings; unpack it with tar, and give one {_META}")
+            file = archive.extractfile(members[metas[0]])
+            metadata = _parse(file.read(_MOST_METADATA_BYTES) if file else b"", name)
+    except tarfile.TarError as error:
+        raise RecordingError(f"{name} is truncated, or not a SigMF archive: {error}") from None
+    data = members.get(metas[0].parent / (metadata.recording.dataset or metas[0].stem + _DATA))
+    if data is None or data.issparse():
+        raise RecordingError(f"{name} has no samples: its {_DATA} file is missing")
+    return metadata, _Dataset(path, data.offset_data, data.size)
+
+
+def _find_runs(metadata: _Metadata, dataset: _Dataset, name: str) -> tuple[list[_Run], bool]:
+    """The captures as far as the file holds them, and whether it is cut short."""
+    recording, runs = metadata.recording, []
+    captures = sorted(metadata.captures, key=lambda capture: capture.sample_start) or [_Capture()]
+    starts = [0, *(max(capture.sample_start - recording.offset, 0) for capture in captures[1:])]
+    at, end = dataset.start, dataset.start + dataset.size - recording.trailing_bytes
     # How far the source's own count is ahead of the file's; it jumps where samples were lost.
-    leads = {
-        c["core:sample_start"]: c["core:global_index"] - c["core:sample_start"]
-        for c in captures
-        if "core:global_index" in c
-    }
-    starts = sorted({0, *(start for start in leads if start < dataset.sample_count)})
-    lead = leads.get(0, 0)
-    for start, stop in zip(starts, [*starts[1:], dataset.sample_count], strict=True):
-        if leads.get(start, lead) > lead:
-            yield Gap(leads[start] - lead)
-        lead = leads.get(start, lead)
-        for first in range(start, stop, BLOCK):
-            yield np.array(dataset.read_samples(first, min(BLOCK, stop - first)), np.complex64).reshape(-1, signals)
+    lead = captures[0].global_index - captures[0].sample_start if captures[0].global_index is not None else 0
+    for capture, start, stop in zip(captures, starts, [*starts[1:], None], strict=True):
+        at += capture.header_bytes
+        held = max(end - at, 0) // recording.frame_bytes
+        lost = 0 if capture.global_index is None else capture.global_index - capture.sample_start - lead
+        if lost > MAX_GAP:
+            raise RecordingError(f"{name}: core:global_index jumps by {lost}, which cannot be a count of samples")
+        runs.append(_Run(max(lost, 0), at, held if stop is None else min(held, stop - start)))
+        at, lead = at + runs[-1].samples * recording.frame_bytes, lead + lost
+        if stop is not None and held < stop - start:
+            return runs, True
+    return runs, at != end
+
+
+def _read(path: Path, recording: _Global, runs: list[_Run], problem: str | None) -> Iterator[Samples | Gap]:
+    with path.open("rb") as file:
+        for run in runs:
+            if run.lost_before:
+                yield Gap(run.lost_before)
+            for done in range(0, run.samples, BLOCK):
+                file.seek(run.first_byte + done * recording.frame_bytes)
+                parts = recording.encoding.components(file.read(min(BLOCK, run.samples - done) * recording.frame_bytes))
+                samples = parts.view(np.complex64) if recording.is_complex else parts.astype(np.complex64)
+                yield samples.reshape(-1, recording.num_channels)
     if problem:
         raise RecordingError(problem)
 
 
 def open_sigmf(path: Path, name: str, signals: int) -> Recording:
-    try:
-        with warnings.catch_warnings(record=True) as complaints:
-            warnings.simplefilter("always")
-            dataset = sigmf.fromfile(str(path), skip_checksum=True)
-        captures, channels = dataset.get_captures(), dataset.get_global_field("core:num_channels", 1)
-        rate, frequency = (
-            dataset.get_global_field("core:sample_rate"),
-            (captures or [{}])[0].get("core:frequency"),
-        )
-        rate, frequency = (None if value is None else float(value) for value in (rate, frequency))
-    except Exception as error:  # The package lets through whatever JSON, tar or NumPy raise on a damaged file.
-        raise RecordingError(f"{name} is not a readable SigMF recording: {error}") from None
-    if dataset.data_file is None and dataset.data_buffer is None:
-        raise RecordingError(f"{name} has no samples: its .sigmf-data file is missing")
-    if any(capture.get("core:header_bytes") for capture in captures[1:]):
-        raise RecordingError(f"{name} has headers between its captures, which cannot be read; convert it first")
-    if channels != signals:
-        raise RecordingError(f"{name} has {channels} channels, and {signals} must be given here")
-    cut = any("integer number of samples" in str(complaint.message) for complaint in complaints)
-    problem = f"{name} is truncated: it ends within a sample" if cut else None
-    return Recording(name, _read(dataset, signals, problem), dataset.sample_count, rate, frequency)
+    metadata, dataset = (_open_pair if path.suffix.lower() in (_META, _DATA) else _open_archive)(path, name)
+    recording = metadata.recording
+    if recording.num_channels != signals:
+        advice = "give a second file for d" if recording.num_channels == 1 else f"{signals} must be given here"
+        raise RecordingError(f"{name} has core:num_channels {recording.num_channels}; {advice}")
+    runs, is_cut = _find_runs(metadata, dataset, name)
+    length = sum(run.samples for run in runs)
+    problem = f"{name} is truncated: its data ends after {length} whole samples" if is_cut else None
+    return Recording(
+        name,
+        _read(dataset.path, recording, runs, problem),
+        length,
+        recording.sample_rate,
+        metadata.captures[0].frequency if metadata.captures else None,
+        _WIRE_FORMATS.get(recording.datatype, "cf32"),
+    )

@@ -33,6 +33,11 @@ def holds_columns(destination: str) -> bool:
     return output_format(destination) in _TABLE_FORMATS
 
 
+def holds_integers(destination: str) -> bool:
+    encoding = ENCODINGS.get(output_format(destination))
+    return encoding is not None and encoding.full_scale > 1
+
+
 def _plain(records: NDArray[np.void]) -> NDArray[Any]:
     names = records.dtype.names or ()
     return np.ascontiguousarray(records[names[0]] if len(names) == 1 else repack_fields(records))
@@ -46,8 +51,7 @@ def _npy_header(dtype: np.dtype[Any], count: int) -> bytes:
     return header.getvalue()
 
 
-@contextmanager
-def _npy(file: BinaryIO, record: np.dtype[np.void]) -> Iterator[Write]:
+def _npy(file: BinaryIO, record: np.dtype[np.void]) -> Write:
     dtype = _plain(np.zeros(0, record)).dtype
     start = file.write(_npy_header(dtype, 0))
 
@@ -59,64 +63,71 @@ def _npy(file: BinaryIO, record: np.dtype[np.void]) -> Iterator[Write]:
         file.write(_npy_header(dtype, (end - start) // dtype.itemsize))
         file.seek(end)
 
-    yield write
+    return write
 
 
-@contextmanager
-def _csv(file: BinaryIO, record: np.dtype[np.void]) -> Iterator[Write]:
+def _csv(file: BinaryIO, record: np.dtype[np.void], separator: str) -> Write:
     titles = [
         f"{name}{part}" for name in record.names or () for part in (("_I", "_Q") if record[name].kind == "c" else ("",))
     ]
-    file.write(",".join(titles).encode() + b"\n")
+    file.write(separator.join(titles).encode() + b"\n")
+    row = separator.join(["%.9g"] * len(titles)) + "\n"
 
     def write(records: NDArray[np.void]) -> None:
-        rows = _plain(records).view(np.float32)
-        file.write(((",".join(["%.9g"] * len(titles)) + "\n") * len(records) % tuple(rows.tolist())).encode())
+        file.write((row * len(records) % tuple(_plain(records).view(np.float32).tolist())).encode())
 
-    yield write
+    return write
 
 
-@contextmanager
-def _raw(file: BinaryIO, format: str) -> Iterator[Write]:
+def _raw(file: BinaryIO, format: str) -> Write:
     def write(records: NDArray[np.void]) -> None:
         values = _plain(records)
-        if format != "cf32" and values.dtype.kind != "c":
-            raise RecordingError(f"{format} holds one complex field; use .npy, .csv or .cf32 for these")
         file.write(values.view(np.uint8).data if format == "cf32" else ENCODINGS[format].encode(values))
         file.flush()
 
-    yield write
+    return write
 
 
 def _describe_sigmf(path: Path, record: np.dtype[np.void], sample_rate: float | None) -> None:
     import sigmf
 
-    kinds = [record[name].kind for name in record.names or ()]
-    if len(set(kinds)) > 1:
-        raise RecordingError("SigMF cannot mix kernel_width with complex fields; use .npy")
-    fields = {"core:datatype": "cf32_le" if kinds[0] == "c" else "rf32_le", "core:num_channels": len(kinds)}
-    fields |= {"core:description": ", ".join(record.names or ()), "core:recorder": "Steadytap"}
+    names = record.names or ()
+    fields = {
+        "core:datatype": "cf32_le" if record[0].kind == "c" else "rf32_le",
+        "core:num_channels": len(names),
+        "core:description": ", ".join(names),
+        "core:recorder": "Steadytap",
+    }
     metadata = sigmf.SigMFFile(global_info=fields | ({"core:sample_rate": sample_rate} if sample_rate else {}))
     metadata.add_capture(0)
     path.write_text(metadata.dumps())
 
 
+def check_fields(destination: str, record: np.dtype[np.void]) -> None:
+    """Refuse records that this destination's format cannot hold."""
+    format, kinds = output_format(destination), [record[name].kind for name in record.names or ()]
+    if format == "sigmf" and len(set(kinds)) > 1:
+        raise RecordingError("SigMF cannot mix kernel_width with complex fields; use .npy")
+    if format in ENCODINGS and format != "cf32" and kinds != ["c"]:
+        raise RecordingError(f"{format} holds one complex field; use .npy, .csv or .cf32 for these")
+
+
 @contextmanager
 def open_writer(destination: str, record: np.dtype[np.void], sample_rate: float | None = None) -> Iterator[Write]:
     """A writer of such records, in the format that the name promises. `-` is standard output."""
+    check_fields(destination, record)
     format, path = output_format(destination), Path(destination)
     if destination == "-":
-        with _raw(sys.stdout.buffer, format) as write:
-            yield write
+        yield _raw(sys.stdout.buffer, format)
         return
     if format == "sigmf":
         _describe_sigmf(path.with_suffix(".sigmf-meta"), record, sample_rate)
         format, path = "cf32", path.with_suffix(".sigmf-data")
-    with (
-        path.open("wb") as file,
-        {"npy": _npy, "csv": _csv}[format](file, record) if format in _TABLE_FORMATS else _raw(file, format) as write,
-    ):
-        yield write
+    with path.open("wb") as file:
+        if format == "csv":
+            yield _csv(file, record, "\t" if path.suffix.lower() == ".tsv" else ",")
+        else:
+            yield _npy(file, record) if format == "npy" else _raw(file, format)
 
 
 def write_signals(destination: str, sample_rate: float | None = None, **signals: NDArray[Any]) -> None:
