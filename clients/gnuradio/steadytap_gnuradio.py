@@ -1,6 +1,9 @@
 """GNU Radio blocks that stream through a Steadytap server. They run on GNU Radio's own Python and NumPy."""
 
 import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,23 +11,48 @@ import pmt
 
 from gnuradio import gr
 from steadytap.arrays import Samples
-from steadytap.output import Event
-from steadytap_client.client import Client
+from steadytap.output import Event, Output
+from steadytap_client.client import Client, Stream
+from steadytap_client.errors import SteadytapError
+
+
+_WORK_DONE = -1
 
 
 class _Session:
-    """Opened by a block's `start`: GNU Radio Companion makes blocks while a flowgraph is only being edited."""
+    """Opened by a block's `start`: GNU Radio Companion makes blocks while a flowgraph is only being edited.
+
+    An exception from a block leaves GNU Radio hanging, deaf to Ctrl-C. So a failure is printed, and the block ends.
+    """
 
     def __init__(self, server: str, session_id: str, settings: dict[str, Any]) -> None:
-        self._client, self._is_ours = Client(server or None), not session_id
-        self._id = session_id or self._client.create_session(name="GNU Radio", **settings)["id"]
-        self.stream = self._client.stream(self._id)
+        self._cleanup = ExitStack()
+        self._stream: Stream | None = None
+        self.first_output = 0
+        with _failures_printed():
+            client = self._cleanup.enter_context(Client(server or None))
+            if not session_id:
+                session_id = client.create_session(**{"name": "GNU Radio"} | settings)["id"]
+                self._cleanup.callback(client.delete, session_id)
+            self._stream = self._cleanup.enter_context(client.stream(session_id))
+            self.first_output = self._stream.conversation.ready["outputs"]
+
+    def process(self, *signals: Samples) -> Output | None:
+        with _failures_printed():
+            return self._stream.process(*signals) if self._stream else None
+        return None
 
     def close(self) -> None:
-        with self._client:
-            self.stream.close()
-            if self._is_ours:
-                self._client.delete(self._id)
+        with _failures_printed():
+            self._cleanup.close()
+
+
+@contextmanager
+def _failures_printed() -> Iterator[None]:
+    try:
+        yield
+    except (SteadytapError, ValueError, TypeError) as error:
+        print(f"Steadytap: {error}", file=sys.stderr)
 
 
 def _settings(given: str | dict[str, Any]) -> dict[str, Any]:
@@ -59,7 +87,7 @@ class Receiver(gr.basic_block):  # type: ignore[misc]
 
     def start(self) -> bool:
         self._session = _Session(*self._arguments)
-        self._first_output = self._session.stream.conversation.ready["outputs"] - self.nitems_written(0)
+        self._first_output = self._session.first_output - self.nitems_written(0)
         return True
 
     def stop(self) -> bool:
@@ -71,7 +99,8 @@ class Receiver(gr.basic_block):  # type: ignore[misc]
 
     def general_work(self, input_items: list[Samples], output_items: list[Samples]) -> int:
         if not len(self._waiting):
-            output = self._session.stream.process(input_items[0])
+            if (output := self._session.process(input_items[0])) is None:
+                return _WORK_DONE
             self.consume(0, len(input_items[0]))
             self._waiting = output.prediction
             for event in output.events:
@@ -112,7 +141,9 @@ class Filter(gr.sync_block):  # type: ignore[misc]
         return True
 
     def work(self, input_items: list[Samples], output_items: list[Any]) -> int:
-        output = self._session.stream.process(*(signal[: len(output_items[0])] for signal in input_items))
+        output = self._session.process(*(signal[: len(output_items[0])] for signal in input_items))
+        if output is None:
+            return _WORK_DONE
         for port, values in zip(output_items, (output.prediction, output.error, output.kernel_width), strict=True):
             port[: len(output)] = values
         return len(output)

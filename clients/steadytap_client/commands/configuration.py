@@ -6,18 +6,28 @@ from typing import Any, get_args
 import orjson
 
 from steadytap.config import MAX_TRAINING, Constellation, FilterConfig, ReceiverConfig
-from steadytap.recordings import open_recording
+from steadytap.recordings import format_of, open_recording, split_variable
 from steadytap_client.commands.options import given
+
+
+def _is_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
 
 
 def _read_config(text: str) -> dict[str, Any]:
     try:
-        settings = orjson.loads(text if text.lstrip().startswith("{") else Path(text).read_text(encoding="utf-8-sig"))
+        settings = orjson.loads(text if _is_json(text) else Path(text).read_text(encoding="utf-8-sig"))
     except orjson.JSONDecodeError as error:
         raise ValueError(f"--config is not valid JSON: {error}") from None
     if not isinstance(settings, dict) or not isinstance(settings.get("receiver") or {}, dict):
         raise ValueError("--config must be a JSON object of settings")
     return settings
+
+
+def files_of(options: dict[str, Any]) -> list[str]:
+    """The options that may name a file to read."""
+    values = (options[name] for name in ("config", "training", "constellation"))
+    return [value for value in values if value and not _is_json(value)]
 
 
 def given_settings(config: str | None, options: dict[str, Any]) -> dict[str, Any]:
@@ -28,7 +38,8 @@ def given_settings(config: str | None, options: dict[str, Any]) -> dict[str, Any
         receiver["training"] = open_recording(receiver["training"]).read(MAX_TRAINING)[:, 0]
     if (name := receiver.get("constellation")) and name not in get_args(Constellation):
         known = name.lower().replace("-", "").replace("/", "").replace("pi4", "pi4-")
-        receiver["constellation"] = open_recording(name).read(1024)[:, 0] if Path(name).is_file() else known
+        is_file = Path(name).is_file() or format_of(split_variable(name)[0])
+        receiver["constellation"] = open_recording(name).read(1024)[:, 0] if is_file else known
     if receiver.keys() - {"sample_rate"} or settings.get("receiver") is not None:
         settings["receiver"] = (settings.get("receiver") or {}) | receiver
     return settings
@@ -43,3 +54,22 @@ def complete(settings: dict[str, Any], file_rate: float | None) -> FilterConfig:
             raise ValueError(f"a receiver needs {missing}")
         settings = settings | {"receiver": receiver}
     return FilterConfig.model_validate(settings)
+
+
+def continued(session: dict[str, Any], settings: dict[str, Any], file_rate: float | None) -> FilterConfig:
+    """The configuration of a session that goes on. Settings may repeat it, but not contradict it."""
+    config = FilterConfig.model_validate(session["config"])
+    receiver = config.receiver and config.receiver.model_dump()
+    if settings.get("receiver") is not None:
+        receiver = (receiver or {}) | settings["receiver"]
+    repeated = FilterConfig.model_validate(session["config"] | settings | {"receiver": receiver})
+    if different := [name for name, value in repeated if value != getattr(config, name)]:
+        raise ValueError(
+            f"session {session['id']} exists with other settings ({', '.join(different)}); leave them out to go on"
+        )
+    if config.receiver and file_rate and file_rate != config.receiver.sample_rate:
+        raise ValueError(
+            f"session {session['id']} is set up for {config.receiver.sample_rate:.10g} samples a second, "
+            f"and this source has {file_rate:.10g}"
+        )
+    return config

@@ -1,6 +1,8 @@
 """`steadytap identify`"""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,10 @@ from tqdm import tqdm
 import steadytap
 from steadytap.identification.settings import MAX_SAMPLES, IdentifySettings
 from steadytap.json_arrays import to_json
-from steadytap.recordings import FORMATS, open_recording, read_pair
+from steadytap.recordings import FORMATS, Recording, format_of, open_recording, read_pair
 from steadytap.recordings.writers import output_format, write_signals
+from steadytap_client.client import Client
+from steadytap_client.commands.destinations import check_destinations
 from steadytap_client.commands.display import in_db, table
 from steadytap_client.commands.options import given, options_of, server_options
 from steadytap_client.reports import check_report_name
@@ -66,11 +70,26 @@ def _tried(candidates: list[dict[str, Any]]) -> str:
     return table([(f"The best of each kind, of {len(candidates)} models tried", "weights", "held out"), *rows])
 
 
-def _predict(fit: dict[str, Any], source: str, destination: str, format: str | None) -> None:
-    x = open_recording(source, format).read(MAX_SAMPLES)[:, 0]
+def _summary_text(fit: dict[str, Any]) -> str:
+    return "\n\n".join([table(summary_rows(fit)), *([_tried(fit["candidates"])] if fit["candidates"] else [])])
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    with tqdm(desc="reading", bar_format="{desc}: step {n} [{elapsed}]", disable=None, leave=False) as bar:
+
+        def show(stage: str) -> None:
+            bar.set_description_str(stage, refresh=False)
+            bar.update()
+
+        yield show
+
+
+def _predict(fit: dict[str, Any], source: Recording, destination: str) -> None:
+    x = source.read(MAX_SAMPLES)[:, 0]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", steadytap.ExtrapolationWarning)
-        write_signals(destination, prediction=steadytap.Model.from_dict(fit["model"]).predict(x))
+        write_signals(destination, source.sample_rate, prediction=steadytap.Model.from_dict(fit["model"]).predict(x))
     for warning in caught:
         click.echo(f"Warning: {warning.message}", err=True)
 
@@ -101,23 +120,15 @@ def command(x: str, d: str | None, output: Path | None, report: str | None, form
 
     Give two files, or one table or array with both signals. FILE.mat:NAME picks a MATLAB variable.
     """
-    from steadytap_client.client import Client
-
+    locations, (to_predict, prediction) = [x, d] if d else [x], options["predict"] or (None, None)
     check_report_name(report)
-    output_format(options["predict"][1] if options["predict"] else "-")
+    check_destinations([output, report, prediction], [*locations, to_predict])
+    output_format(prediction or "-")
+    new_input = open_recording(to_predict, None if format_of(to_predict) else format) if to_predict else None
     settings = IdentifySettings.model_validate(given(IdentifySettings, options)).model_dump(exclude_unset=True)
-    remote, locations = options["remote"] or options["server"], [x, d] if d else [x]
-    if output and any(
-        Path(location).exists() and output.exists() and output.samefile(location) for location in locations
-    ):
-        raise click.UsageError(f"the output would overwrite the input {output}")
+    remote = options["remote"] or options["server"]
     with Client(options["server"], options["token"]) as client:
-        with tqdm(desc="reading", bar_format="{desc}: step {n} [{elapsed}]", disable=None, leave=False) as bar:
-
-            def progress(stage: str) -> None:
-                bar.set_description_str(stage, refresh=False)
-                bar.update()
-
+        with _progress() as progress:
             if report or not remote:
                 inputs, outputs, rate = read_pair(locations, format, limit=MAX_SAMPLES)
                 settings = {"sample_rate": rate} | settings
@@ -127,12 +138,11 @@ def command(x: str, d: str | None, output: Path | None, report: str | None, form
                 fit = steadytap.identify(inputs, outputs, progress=progress, **settings).to_dict()
         if output:
             output.write_bytes(to_json(fit))
-        text = "\n\n".join([table(summary_rows(fit)), *([_tried(fit["candidates"])] if fit["candidates"] else [])])
-        click.echo(to_json(fit) if options["as_json"] else text)
+        click.echo(to_json(fit) if options["as_json"] else _summary_text(fit), err=prediction == "-")
         if options["session_id"]:
             client.create_session(id=options["session_id"], model=fit["model"])
-    if options["predict"]:
-        _predict(fit, options["predict"][0], options["predict"][1], format)
+    if new_input and prediction:
+        _predict(fit, new_input, prediction)
     if report:
         from steadytap_client.reports.identification import write_identification_report
 

@@ -8,8 +8,8 @@ import numpy as np
 from steadytap import simulation
 from steadytap.arrays import Samples
 from steadytap.config import Constellation, ReceiverConfig
-from steadytap.formats import ENCODINGS
-from steadytap.recordings.writers import holds_columns, output_format, write_signals
+from steadytap.recordings.writers import holds_columns, holds_integers, write_signals
+from steadytap_client.commands.destinations import check_destinations
 
 _MOST_SAMPLES = 50_000_000
 # The rms of a signal in an integer format, against full scale. Impulses clip there, as in a radio.
@@ -18,16 +18,18 @@ _SHARE, _DECIBELS = click.FloatRange(0, 1), click.FloatRange(-100, 300)
 
 
 def _write(destination: str, rate: float | None = None, **signals: Samples) -> None:
-    encoding = ENCODINGS.get(output_format(destination))
-    level = np.float32(_INTEGER_LEVEL if encoding and encoding.full_scale > 1 else 1)
+    level = np.float32(_INTEGER_LEVEL if holds_integers(destination) else 1)
     write_signals(destination, rate, **{name: level * signal for name, signal in signals.items()})
 
 
 def _complex_list(text: str) -> tuple[complex, ...]:
     try:
-        return tuple(complex(part.replace(" ", "").replace("i", "j")) for part in text.split(","))
+        taps = tuple(complex(part.replace(" ", "").replace("i", "j")) for part in text.split(","))
     except ValueError:
-        raise click.BadParameter(f"{text!r} is not a list such as 1,0.4+0.3j,-0.2j") from None
+        taps = ()
+    if not any(taps) or not np.isfinite(taps).all():
+        raise click.BadParameter(f"{text!r} is not a list such as 1,0.4+0.3j,-0.2j", param_hint="--response")
+    return taps
 
 
 @click.group("simulate")
@@ -70,6 +72,7 @@ def system(x_file: str, d_file: str | None, samples: int, channel: str, response
     """White input and a channel's noisy output: to two files, or to one .npy or .csv with both."""
     if d_file is None and not holds_columns(x_file):
         raise click.UsageError("give a second file for d, or one .npy or .csv file")
+    check_destinations([x_file, d_file])
     made = simulation.system(samples, response=_complex_list(response), nonlinear=channel == "nonlinear", **noise)
     if d_file is None:
         _write(x_file, x=made.x, d=made.d)
@@ -103,6 +106,7 @@ def system(x_file: str, d_file: str | None, samples: int, channel: str, response
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 def link(file: str, symbols: int, echoes: bool, dc: float, sent: str | None, **options: Any) -> None:
     """What a radio delivers of a digital link. FILE may be - for standard output."""
+    check_destinations([file, sent])
     if options["frequency_offset"] is None:
         options["frequency_offset"] = options["symbol_rate"] / 100
     signal = ReceiverConfig(**{name: options.pop(name) for name in ReceiverConfig.model_fields if name in options})

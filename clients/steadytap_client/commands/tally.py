@@ -11,6 +11,8 @@ from steadytap.scoring import power_db
 from steadytap_client.commands.display import in_db, table
 
 _MOST_EVENTS = 1000
+# Lock is given up at most about this many symbols after the signal has gone.
+_UNLOCK_LAG = 384
 
 
 def _error_figures(output: Output) -> tuple[float | None, float | None]:
@@ -22,55 +24,73 @@ def _error_figures(output: Output) -> tuple[float | None, float | None]:
     return mse, mse - power_db(output.error[known] + output.prediction[known])
 
 
+class _Tail:
+    """The last outputs, in bounded memory."""
+
+    def __init__(self, length: int) -> None:
+        self._length, self._count = length, 0
+        self.pieces: deque[Output] = deque()
+
+    def append(self, output: Output) -> None:
+        if len(output):
+            self.pieces.append(output)
+            self._count += len(output)
+            while self._count - len(self.pieces[0]) >= self._length + _UNLOCK_LAG:
+                self._count -= len(self.pieces.popleft())
+
+    def drop_last(self, count: int) -> None:
+        while count and self.pieces:
+            last = self.pieces.pop()
+            dropped = min(count, len(last))
+            count, self._count = count - dropped, self._count - len(last)
+            self.append(Output(last.records[: len(last) - dropped]))
+
+    def joined(self) -> Output:
+        return Output(Output.concatenate(self.pieces).records[-self._length :])
+
+
 class Tally:
-    def __init__(self, is_receiver: bool, tail: int) -> None:
-        self._is_receiver, self._tail_length = is_receiver, tail
-        self.samples = self.outputs = self.dropped = 0
-        self.locked = False
-        self._first_output = self._locked_outputs = self._lock_began = 0
+    def __init__(self, is_receiver: bool, tail: int, session: dict[str, Any]) -> None:
+        self._is_receiver = is_receiver
+        self.samples = self.outputs = self.dropped = self._locked_outputs = 0
+        self.locked: bool = session["status"] == "locked"
+        self._first_output = self._lock_began = session["outputs"]
         self._events: list[dict[str, Any]] = []
-        # For a receiver, the last outputs while it was locked: a recording usually ends in noise.
-        self._tail: deque[Output] = deque()
-        self._tail_outputs = 0
+        # For a receiver, only the outputs while it was locked: a recording usually ends in noise.
+        self._tail = _Tail(tail)
         self._started = time.monotonic()
 
-    def begin(self, outputs: int, locked: bool) -> None:
-        self._first_output = self._lock_began = outputs
-        self.locked, self._started = locked, time.monotonic()
-
     def add(self, output: Output) -> None:
-        first, kept = (
-            self._first_output + self.outputs,
-            output if self.locked or not self._is_receiver else None,
-        )
+        first, done = self._first_output + self.outputs, 0
         self.outputs += len(output)
         for event in output.events:
             if len(self._events) < _MOST_EVENTS:
-                self._events.append(
-                    {"type": event.type, "input_index": event.input_index, "output_index": event.output_index}
-                    | event.details
-                )
-            if event.type == "lock":
-                self.locked, self._lock_began = True, event.output_index
-                kept = Output(output.records[max(event.output_index - first, 0) :])
-            elif event.type == "unlock" and self.locked:
-                self.locked = False
-                self._locked_outputs += event.output_index - self._lock_began
-                # Lock is given up some 300 symbols after the signal has gone.
-                start = max(self._lock_began - first, 0)
-                kept = Output(output.records[start : max(event.output_index - first - 384, start)])
-        if kept:
-            self._tail.append(kept)
-            self._tail_outputs += len(kept)
-            while self._tail_outputs - len(self._tail[0]) >= self._tail_length:
-                self._tail_outputs -= len(self._tail.popleft())
+                place = {"input_index": event.input_index, "output_index": event.output_index}
+                self._events.append({"type": event.type} | place | event.details)
+            if event.type == ("unlock" if self.locked else "lock"):
+                at = max(event.output_index - first, done)
+                self._keep(Output(output.records[done:at]))
+                self._change_lock(event.output_index)
+                done = at
+        self._keep(Output(output.records[done:]))
+
+    def _keep(self, output: Output) -> None:
+        if self.locked:
+            self._locked_outputs += len(output)
+        if self.locked or not self._is_receiver:
+            self._tail.append(output)
+
+    def _change_lock(self, output_index: int) -> None:
+        if self.locked:
+            self._tail.drop_last(min(_UNLOCK_LAG, output_index - self._lock_began))
+        self.locked, self._lock_began = not self.locked, output_index
 
     @property
     def tail(self) -> Output:
-        return Output(Output.concatenate(self._tail).records[-self._tail_length :])
+        return self._tail.joined()
 
     def live_text(self) -> str:
-        mse, nmse = _error_figures(self._tail[-1]) if self._tail else (None, None)
+        mse, nmse = _error_figures(self._tail.pieces[-1]) if self._tail.pieces else (None, None)
         quality = f"NMSE {in_db(nmse)}"
         if self._is_receiver:
             quality = f"locked, MER {in_db(mse and -mse)}" if self.locked else "searching"
@@ -78,9 +98,8 @@ class Tally:
 
     def summary(self, session: dict[str, Any]) -> dict[str, Any]:
         seconds, (mse, nmse) = time.monotonic() - self._started, _error_figures(self.tail)
-        locked = self._locked_outputs + (self._first_output + self.outputs - self._lock_began if self.locked else 0)
         quality = (
-            {"mer_db": mse and -mse, "locked_outputs": locked}
+            {"mer_db": mse and -mse, "locked_outputs": self._locked_outputs}
             if self._is_receiver
             else {"mse_db": mse, "nmse_db": nmse}
         )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from steadytap.arrays import Floats, Samples
 
@@ -45,6 +45,7 @@ class Sheet:
     def taps(self, magnitudes: Floats, unit: str, first: int = 0) -> None:
         axes = self.add("Taps", f"Delay ({unit})", "Magnitude (linear gain)")
         axes.stem(first + np.arange(len(magnitudes)), magnitudes, basefmt=" ", markerfmt=".")
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
 
     def spectra(self, title: str, y_label: str, curves: dict[str, dict[str, Any]]) -> None:
         unit = next(iter(curves.values()))["unit"]
@@ -57,6 +58,7 @@ class Sheet:
                 label=label,
             )
         if unit == "Hz":
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(EngFormatter())
         if len(curves) > 1:
             axes.legend()

@@ -39,9 +39,15 @@ def open_source(location: str, options: SourceOptions, signals: int = 1) -> Reco
     """A live source gives an empty block whenever it has been quiet for a moment."""
     scheme, _, address = location.partition("://")
     live = options.live
+    is_dongle = bool(address) and scheme in ("rtl_tcp", "rtl-tcp")
+    if not is_dongle and (options.frequency, options.gain, options.ppm) != (None, None, None):
+        raise RecordingError(
+            f"--frequency, --gain and --ppm tune an rtl_tcp source, not {location}; "
+            "--frequency-offset says where the signal sits in a recording"
+        )
     if address and signals != 1:
         raise RecordingError(f"{location} gives one signal: set up a receiver (--constellation, --symbol-rate)")
-    if address and scheme in ("rtl_tcp", "rtl-tcp"):
+    if is_dongle:
         from steadytap_client.sources.rtl_tcp import open_rtl_tcp
 
         recording, live = open_rtl_tcp(address, options), live is not False

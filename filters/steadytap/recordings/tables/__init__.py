@@ -44,9 +44,8 @@ def _read(lines: Iterator[str], layout: Layout, name: str) -> Iterator[Samples]:
         except ValueError:
             bad = next(index for index, line in enumerate(batch) if not layout.fits(line))
             yield layout.parse(batch[:bad])
-            raise RecordingError(
-                f"{name}, line {lines_before + bad + 1}: expected {layout.describe()}, found {batch[bad].strip()[:60]!r}"
-            ) from None
+            number, found = lines_before + bad + 1, batch[bad].strip()[:60]
+            raise RecordingError(f"{name}, line {number}: expected {layout.describe()}, found {found!r}") from None
         yield block
         lines_before += len(batch)
 

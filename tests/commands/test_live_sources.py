@@ -1,0 +1,77 @@
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+
+import numpy as np
+
+from steadytap.formats import ENCODINGS
+from steadytap.recordings import Gap
+from steadytap_client.sources.live import drained
+from tests.commands.running import LINK, RECEIVER, library_symbols, stream, summary
+
+
+def test_rtl_tcp_is_tuned_and_what_came_before_it_went_away_is_written(server, tmp_path):
+    data, commands = ENCODINGS["cu8"].encode(LINK / 8), []
+
+    def serve(listener):
+        with listener.accept()[0] as connection:
+            connection.sendall(struct.pack(">4sII", b"RTL0", 5, 29))
+            commands.extend(struct.iter_unpack(">BI", connection.recv(10, socket.MSG_WAITALL)))
+            connection.sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, args=[listener], daemon=True).start()
+        address = f"rtl_tcp://127.0.0.1:{listener.getsockname()[1]}"
+        result = stream(server, address, *RECEIVER, "--frequency", 433e6, "-o", tmp_path / "out.cf32")
+    assert summary(result, 1)["samples"] == len(LINK)
+    assert "went away" in result.stderr
+    assert commands == [(2, 2_000_000), (1, 433_000_000)]
+    assert (tmp_path / "out.cf32").read_bytes() == library_symbols(ENCODINGS["cu8"].decode(data)).tobytes()
+
+
+def test_a_named_pipe(server, tmp_path):
+    os.mkfifo(pipe := tmp_path / "radio.cf32")
+    threading.Thread(target=pipe.write_bytes, args=[LINK.tobytes()], daemon=True).start()
+    assert summary(stream(server, pipe, *RECEIVER))["samples"] == len(LINK)
+
+
+def test_ctrl_c_ends_standard_input_cleanly_and_nothing_heavy_was_loaded(server):
+    command = [sys.executable, "-X", "importtime", "-m", "steadytap_client", "stream", "-", "--format", "cf32"]
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [*command, *RECEIVER, "--server", server.url, "-o", "-", "--json"], stderr=log, **pipes
+        ) as process,
+    ):
+        process.stdin.write(LINK[:4000].tobytes())
+        process.stdin.flush()
+        symbols = process.stdout.read(8)
+        process.send_signal(signal.SIGINT)
+        symbols += process.stdout.read()
+        assert process.wait() == 0
+        log.seek(0)
+        lines = log.read().decode().splitlines()
+    samples = json.loads(next(line for line in lines if line.startswith("{")))["samples"]
+    assert symbols == library_symbols(LINK[:samples]).tobytes()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "numpy" in imported
+    assert not imported & {"numba", "fastapi", "matplotlib"}
+
+
+def test_a_full_buffer_turns_live_samples_into_a_counted_gap():
+    finished = threading.Event()
+
+    def radio():
+        yield from np.ones((10, 100, 1), np.complex64)
+        finished.set()
+
+    blocks = drained(radio(), True, None, capacity=300)
+    assert finished.wait(30)
+    assert [block if isinstance(block, Gap) else len(block) for block in blocks if len(block)] == [300, Gap(700)]
