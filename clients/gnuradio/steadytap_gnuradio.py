@@ -15,7 +15,6 @@ from steadytap.output import Event, Output
 from steadytap_client.client import Client, Stream
 from steadytap_client.errors import SteadytapError
 
-
 _WORK_DONE = -1
 
 

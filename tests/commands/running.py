@@ -25,6 +25,8 @@ def summary(result, exit_code=0):
     return json.loads(result.stdout)
 
 
-def library_symbols(x):
+def assert_symbols_of(x, symbols):
+    """Acquisition solves with BLAS, whose last bit depends on its thread count, and the server uses one thread."""
     receiver = Filter(receiver={"constellation": "qpsk", "sample_rate": 2e6, "symbol_rate": 5e5})
-    return np.concatenate([receiver.process(x).prediction, receiver.flush().prediction])
+    expected = np.concatenate([receiver.process(x).prediction, receiver.flush().prediction])
+    np.testing.assert_allclose(np.frombuffer(symbols, np.complex64), expected, atol=1e-4)

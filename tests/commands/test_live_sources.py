@@ -13,7 +13,7 @@ import numpy as np
 from steadytap.formats import ENCODINGS
 from steadytap.recordings import Gap
 from steadytap_client.sources.live import drained
-from tests.commands.running import LINK, RECEIVER, library_symbols, stream, summary
+from tests.commands.running import LINK, RECEIVER, assert_symbols_of, stream, summary
 
 
 def test_rtl_tcp_is_tuned_and_what_came_before_it_went_away_is_written(server, tmp_path):
@@ -32,7 +32,7 @@ def test_rtl_tcp_is_tuned_and_what_came_before_it_went_away_is_written(server, t
     assert summary(result, 1)["samples"] == len(LINK)
     assert "went away" in result.stderr
     assert commands == [(2, 2_000_000), (1, 433_000_000)]
-    assert (tmp_path / "out.cf32").read_bytes() == library_symbols(ENCODINGS["cu8"].decode(data)).tobytes()
+    assert_symbols_of(ENCODINGS["cu8"].decode(data), (tmp_path / "out.cf32").read_bytes())
 
 
 def test_a_named_pipe(server, tmp_path):
@@ -59,7 +59,7 @@ def test_ctrl_c_ends_standard_input_cleanly_and_nothing_heavy_was_loaded(server)
         log.seek(0)
         lines = log.read().decode().splitlines()
     samples = json.loads(next(line for line in lines if line.startswith("{")))["samples"]
-    assert symbols == library_symbols(LINK[:samples]).tobytes()
+    assert_symbols_of(LINK[:samples], symbols)
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "numpy" in imported
     assert not imported & {"numba", "fastapi", "matplotlib"}

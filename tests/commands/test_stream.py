@@ -1,8 +1,7 @@
-import numpy as np
 import pytest
 
 from steadytap.recordings import open_recording
-from tests.commands.running import LINK, RECEIVER, library_symbols, stream, summary
+from tests.commands.running import LINK, RECEIVER, assert_symbols_of, stream, summary
 
 
 @pytest.fixture
@@ -15,12 +14,12 @@ def link(tmp_path):
 def test_each_output_format_holds_the_symbols_of_the_library(server, link, suffix):
     output = link.with_name(f"symbols{suffix}")
     assert summary(stream(server, link, *RECEIVER, "-o", output, "--fields", "prediction"))["mer_db"] > 21
-    np.testing.assert_array_equal(open_recording(output).read()[:, 0], library_symbols(LINK))
+    assert_symbols_of(LINK, open_recording(output).read())
 
 
 def test_integer_output_leaves_room_for_the_outer_symbols(server, link):
     summary(stream(server, link, *RECEIVER, "-o", output := link.with_name("symbols.cs16")))
-    np.testing.assert_allclose(4 * open_recording(output).read()[:, 0], library_symbols(LINK), atol=1e-4)
+    assert_symbols_of(LINK, 4 * open_recording(output).read())
 
 
 def test_a_truncated_file_is_named_and_the_rest_is_written(server, link):
@@ -28,7 +27,7 @@ def test_a_truncated_file_is_named_and_the_rest_is_written(server, link):
     result = stream(server, link, *RECEIVER, "-o", "-")
     assert result.exit_code == 1
     assert "truncated" in result.stderr
-    assert result.stdout_bytes == library_symbols(LINK[:-1]).tobytes()
+    assert_symbols_of(LINK[:-1], result.stdout_bytes)
 
 
 def test_a_session_goes_on_but_not_with_other_settings(server, client, link):

@@ -42,18 +42,21 @@ def _choose_variables(arrays: list[str], signals: int, name: str) -> list[str]:
 
 
 def open_mat(path: Path, name: str, signals: int, variable: str | None = None) -> Recording:
-    with path.open("rb") as file:
-        with _as_recording_errors(name):
-            sizes = {key: math.prod(shape) for key, shape, kind in whosmat(file) if kind.startswith(_NUMERIC_CLASSES)}
-        arrays = [key for key, size in sizes.items() if size > 1]
-        if variable and variable not in arrays:
-            raise RecordingError(f"{name} has no array {variable}, only {', '.join(arrays)[:200] or 'scalars'}")
-        chosen = [variable] if variable else _choose_variables(arrays, signals, name)
-        if sum(sizes[key] for key in chosen) > _MOST_VALUES:
-            raise RecordingError(f"{name} holds more than the limit of {_MOST_VALUES} numbers")
-        rates = [key for key, size in sizes.items() if size == 1 and key.lower() in _RATE_NAMES]
-        with _as_recording_errors(name):
-            contents = loadmat(file, variable_names=chosen + rates)
+    with _as_recording_errors(name):
+        sizes = {
+            key: math.prod(shape)
+            for key, shape, kind in whosmat(path, appendmat=False)
+            if kind.startswith(_NUMERIC_CLASSES)
+        }
+    arrays = [key for key, size in sizes.items() if size > 1]
+    if variable and variable not in arrays:
+        raise RecordingError(f"{name} has no array {variable}, only {', '.join(arrays)[:200] or 'scalars'}")
+    chosen = [variable] if variable else _choose_variables(arrays, signals, name)
+    if sum(sizes[key] for key in chosen) > _MOST_VALUES:
+        raise RecordingError(f"{name} holds more than the limit of {_MOST_VALUES} numbers")
+    rates = [key for key, size in sizes.items() if size == 1 and key.lower() in _RATE_NAMES]
+    with _as_recording_errors(name):
+        contents = loadmat(path, appendmat=False, variable_names=chosen + rates)
     if len(chosen) == 1:
         recording = from_array(contents[chosen[0]], name, signals)
     else:
