@@ -25,8 +25,7 @@ def summary(result, exit_code=0):
     return json.loads(result.stdout)
 
 
-def assert_symbols_of(x, symbols):
-    """Acquisition solves with BLAS, whose last bit depends on its thread count, and the server uses one thread."""
+def assert_symbols_of(x, symbols, rounding=0):
     receiver = Filter(receiver={"constellation": "qpsk", "sample_rate": 2e6, "symbol_rate": 5e5})
     expected = np.concatenate([receiver.process(x).prediction, receiver.flush().prediction])
-    np.testing.assert_allclose(np.frombuffer(symbols, np.complex64), expected, atol=1e-4)
+    np.testing.assert_allclose(np.frombuffer(symbols, np.complex64), expected, rtol=0, atol=rounding)

@@ -19,7 +19,7 @@ def test_each_output_format_holds_the_symbols_of_the_library(server, link, suffi
 
 def test_integer_output_leaves_room_for_the_outer_symbols(server, link):
     summary(stream(server, link, *RECEIVER, "-o", output := link.with_name("symbols.cs16")))
-    assert_symbols_of(LINK, 4 * open_recording(output).read())
+    assert_symbols_of(LINK, 4 * open_recording(output).read(), rounding=1e-4)
 
 
 def test_a_truncated_file_is_named_and_the_rest_is_written(server, link):

@@ -16,6 +16,7 @@ from steadytap import simulation, views
 from steadytap_service import watching
 from steadytap_service.checkpoint import Checkpoint
 from steadytap_service.session import Session
+from steadytap_service.settings import Settings
 from steadytap_service.store import Row
 
 SYSTEM = simulation.system(8192, noise="impulses", snr_db=40)
@@ -155,7 +156,7 @@ def test_an_unread_mailbox_holds_only_the_newest_frame_and_nothing_stays_behind(
 
     async def scenario():
         row = Row("id", 1, "", b"{}", None, Checkpoint.of(steadytap.Filter(), 0, 0).data, None)
-        session = Session(row, 0, saver=None, checkpoint_seconds=1)
+        session = Session(row, 0, saver=None, settings=Settings())
         with watching.subscription(session) as stalled, watching.subscription(session) as reader:
             for count in range(1, 6):
                 session.filter.process(SYSTEM.x[:1])

@@ -160,3 +160,10 @@ def test_memory_does_not_grow_with_the_table(saved):
         return most
 
     assert peak(30_000) < 1.2 * peak(10_000)
+
+
+def test_a_first_row_that_may_be_column_numbers_is_not_guessed_at(tmp_path):
+    path = tmp_path / "frame.csv"
+    path.write_text("0,1\n" + "0.5,-0.25\n0.125,0.75\n" * 10)
+    with pytest.raises(RecordingError, match="may be a sample or pandas' column numbers"):
+        open_recording(path)

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import orjson
 
-from steadytap.config import MAX_TRAINING, Constellation, FilterConfig, ReceiverConfig
+from steadytap.config import MAX_POINTS, MAX_TRAINING, Constellation, FilterConfig, ReceiverConfig
 from steadytap.recordings import format_of, open_recording, split_variable
 from steadytap_client.commands.options import given
 
@@ -39,7 +39,7 @@ def given_settings(config: str | None, options: dict[str, Any]) -> dict[str, Any
     if (name := receiver.get("constellation")) and name not in get_args(Constellation):
         known = name.lower().replace("-", "").replace("/", "").replace("pi4", "pi4-")
         is_file = Path(name).is_file() or format_of(split_variable(name)[0])
-        receiver["constellation"] = open_recording(name).read(1024)[:, 0] if is_file else known
+        receiver["constellation"] = open_recording(name).read(MAX_POINTS)[:, 0] if is_file else known
     if receiver.keys() - {"sample_rate"} or settings.get("receiver") is not None:
         settings["receiver"] = (settings.get("receiver") or {}) | receiver
     return settings

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadytap.arrays import Samples
+from steadytap.limits import LimitError
 
 # Small enough to stay in the cache on its way through the client.
 BLOCK = 1 << 14
@@ -14,6 +15,10 @@ BLOCK = 1 << 14
 
 class RecordingError(ValueError):
     """A recording or a source that cannot be read, or not to its end."""
+
+
+class RecordingTooLongError(RecordingError, LimitError):
+    pass
 
 
 class Gap(NamedTuple):
@@ -40,7 +45,7 @@ class Recording:
         for block in self.blocks:
             count += block.samples if isinstance(block, Gap) else len(block)
             if limit is not None and max(count, self.length or 0) > limit:
-                raise RecordingError(f"{self.name} has more than the limit of {limit} samples")
+                raise RecordingTooLongError(f"{self.name} has more than the limit of {limit} samples")
             if not isinstance(block, Gap):
                 pieces.append(block)
             elif pieces:

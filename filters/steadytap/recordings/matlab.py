@@ -9,7 +9,7 @@ import numpy as np
 from scipy.io import loadmat, whosmat
 
 from steadytap.recordings.arrays import from_array
-from steadytap.recordings.base import Recording, RecordingError
+from steadytap.recordings.base import Recording, RecordingError, RecordingTooLongError
 from steadytap.recordings.columns import roles_of
 
 _NUMERIC_CLASSES = ("double", "single", "int", "uint")
@@ -53,7 +53,7 @@ def open_mat(path: Path, name: str, signals: int, variable: str | None = None) -
         raise RecordingError(f"{name} has no array {variable}, only {', '.join(arrays)[:200] or 'scalars'}")
     chosen = [variable] if variable else _choose_variables(arrays, signals, name)
     if sum(sizes[key] for key in chosen) > _MOST_VALUES:
-        raise RecordingError(f"{name} holds more than the limit of {_MOST_VALUES} numbers")
+        raise RecordingTooLongError(f"{name} holds more than the limit of {_MOST_VALUES} numbers")
     rates = [key for key, size in sizes.items() if size == 1 and key.lower() in _RATE_NAMES]
     with _as_recording_errors(name):
         contents = loadmat(path, appendmat=False, variable_names=chosen + rates)

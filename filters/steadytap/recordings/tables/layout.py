@@ -97,6 +97,13 @@ def find_layout(preview: list[str], dialect: Dialect, signals: int, name: str) -
     if not numeric:
         raise RecordingError(f"{name} has no column of numbers")
     first_row, header = _find_start(preview, dialect, numeric, width)
+    opening = preview[first_row : first_row + 2]
+    counts_columns = width > 1 and any(dialect.cells(line) == list(map(str, range(width))) for line in opening[:1])
+    if header is None and counts_columns and _FRACTION.search(opening[-1]):
+        raise RecordingError(
+            f"{name} begins with {opening[0].strip()!r}, which may be a sample or pandas' column numbers; "
+            "put names such as I,Q above the samples"
+        )
     for index, title in enumerate(header or ()):
         if index not in numeric and is_signal_name(title):
             raise RecordingError(f"{name} has no numbers in its column {title[:40]}")
