@@ -36,6 +36,11 @@ def filters() -> None:
             )
             rows.append([taps, *theirs, default, default / max(theirs), kernel, kernel / max(theirs)])
         show("Filters, MS/s, with 1% impulses", rows)
+        turning = (d * np.exp(0.003j * np.arange(_SAMPLES))).astype(np.complex64)
+        show(
+            "A channel that never stands still, MS/s",
+            [[f"{taps} taps", _ours(x, turning, taps=taps)] for taps in (3, 16, 64)],
+        )
         short = slice(1 << 16)
         theirs_rls, ours_rls = (
             rate_of(lambda: peers.liquid_rls(x[short], d[short], 16), 1 << 16, 2),

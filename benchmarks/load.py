@@ -20,6 +20,7 @@ from benchmarks.measuring import impulsive_system, server_and_client, show
 from steadytap import simulation
 from steadytap.formats import ENCODINGS
 from steadytap_client import Client
+from steadytap_client.connection import Connection
 from steadytap_client.local import LocalServer
 
 _SESSIONS = 1000
@@ -39,26 +40,37 @@ def _watch(url: str, cleanup: ExitStack, stalled: bool) -> None:
         threading.Thread(target=lambda: sum(1 for _ in socket), daemon=True).start()
 
 
+def _plain_rate(url: str, payload: bytes, messages: int = 2000, window: int = 16) -> float:
+    """A client that keeps no log, and so does the same work whether or not checkpoints come."""
+    socket = Connection(url, {}, patience=10)
+    started = time.perf_counter()
+    for index in range(messages + window):
+        if index < messages:
+            socket.send(payload)
+        while index >= window and isinstance(socket.receive(10), str):
+            pass
+    seconds = time.perf_counter() - started
+    socket.close()
+    return messages * len(payload) / 16 / seconds / 1e6
+
+
 def overheads() -> None:
-    """The settings take turns, so that a drifting machine favours none of them."""
-    x, d = impulsive_system(1 << 21)
-    rates: dict[str, list[float]] = {"checkpoints off": [], "default": [], "five watchers, one stalled": []}
-    with (
-        server_and_client() as (server, client),
-        server_and_client(checkpoint_seconds=1e6, checkpoint_samples=1 << 60) as (_, unsaved),
-    ):
-        for _ in range(9):
-            for name, taken in rates.items():
-                chosen = unsaved if name == "checkpoints off" else client
-                session = chosen.create_session()["id"]
+    """The cases take turns, so that a drifting machine favours none of them."""
+    payload = np.column_stack(impulsive_system(16384)).tobytes()
+    rates: list[list[float]] = [[], [], []]
+    # Six a second is how often our own client gets checkpoints at full rate.
+    with server_and_client(checkpoint_seconds=1e6) as unsaved, server_and_client(checkpoint_seconds=1 / 6) as saved:
+        for _ in range(15):
+            for (server, client), watchers, taken in zip((unsaved, saved, saved), (0, 0, 5), rates, strict=True):
+                session = client.create_session()["id"]
                 with ExitStack() as cleanup:
-                    for watcher in range(5 if "watchers" in name else 0):
+                    for watcher in range(watchers):
                         _watch(_socket_url(server, session, "watch"), cleanup, stalled=watcher == 0)
-                    taken.append(stream_rate(chosen, session, x, d, rounds=16, repeats=1))
-    off, default, watched = map(median, rates.values())
+                    taken.append(_plain_rate(_socket_url(server, session, "stream"), payload))
+    off, on, watched = map(median, rates)
     rows = [
-        ["checkpoints", off, default, f"{1 - default / off:.1%}"],
-        ["five watchers, one stalled", default, watched, f"{1 - watched / default:.1%}"],
+        ["six checkpoints a second", off, on, f"{1 - on / off:.1%}"],
+        ["five watchers, one stalled", on, watched, f"{1 - watched / on:.1%}"],
     ]
     show("What a full-rate stream pays, MS/s", [["", "without", "with", "cost"], *rows])
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +49,11 @@ def on_core(index: int) -> Iterator[None]:
 @contextmanager
 def server_and_client(**settings: Any) -> Iterator[tuple[LocalServer, Client]]:
     """A server on one core, with its store on, and this process on another."""
-    with on_core(1), local_server(**settings) as server, on_core(0), Client(server.url) as client:
-        yield server, client
+    with ExitStack() as cleanup:
+        with on_core(1):
+            server = cleanup.enter_context(local_server(**settings))
+        cleanup.enter_context(on_core(0))
+        yield server, cleanup.enter_context(Client(server.url))
 
 
 def impulsive_system(count: int) -> tuple[Samples, Samples]:
