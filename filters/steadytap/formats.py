@@ -1,12 +1,10 @@
 """Sample formats of files and of the wire: interleaved I and Q, little-endian."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from steadytap.arrays import Floats, Samples
-
-SampleFormat = Literal["cf32", "cs16", "cs8", "cu8", "cf64"]
 
 
 class Encoding(NamedTuple):

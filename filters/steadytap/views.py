@@ -63,8 +63,10 @@ def signal_views(
     """Everything about the latest stretch of a stream but its history."""
     receiver = config.receiver
     # About one input for each symbol, as a receiver without timing recovery would take them.
-    before = _finite(x[:: round(receiver.samples_per_symbol) if receiver else 1][-points:])
+    picked = np.arange(0, len(x), round(receiver.samples_per_symbol) if receiver else 1)[-points:]
+    before = _finite(x[picked])
     if receiver and before.any():
+        before *= np.exp(-2j * np.pi * receiver.frequency_offset / receiver.sample_rate * picked).astype(np.complex64)
         before /= max(np.median(np.abs(before[before != 0])), np.float32(1e-15))
     tap_rate = receiver.symbol_rate * config.inputs_per_output if receiver else None
     return {

@@ -9,10 +9,12 @@ import tempfile
 import threading
 
 import numpy as np
+import zmq
 
 from steadytap.formats import ENCODINGS
 from steadytap.recordings import Gap
-from steadytap_client.sources.live import drained
+from steadytap_client.local import local_server
+from steadytap_client.sources.live import BUFFER_SAMPLES, drained
 from tests.commands.running import LINK, RECEIVER, assert_symbols_of, stream, summary
 
 
@@ -75,3 +77,39 @@ def test_a_full_buffer_turns_live_samples_into_a_counted_gap():
     blocks = drained(radio(), True, None, capacity=300)
     assert finished.wait(30)
     assert [block if isinstance(block, Gap) else len(block) for block in blocks if len(block)] == [300, Gap(700)]
+
+
+def test_a_radio_is_drained_while_the_server_stalls_and_the_loss_is_declared():
+    data = ENCODINGS["cu8"].encode(LINK / 8)
+    repeats = 2 * BUFFER_SAMPLES // len(LINK)
+
+    def serve(listener, server):
+        with listener.accept()[0] as connection:
+            connection.sendall(struct.pack(">4sII", b"RTL0", 5, 29) + data)
+            connection.recv(5, socket.MSG_WAITALL)
+            server.process.send_signal(signal.SIGSTOP)
+            try:
+                for _ in range(repeats - 1):
+                    connection.sendall(data)
+            finally:
+                server.process.send_signal(signal.SIGCONT)
+
+    with local_server() as server, socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, args=[listener, server], daemon=True).start()
+        result = summary(stream(server, f"rtl_tcp://127.0.0.1:{listener.getsockname()[1]}", *RECEIVER), 1)
+    assert result["samples"] + result["dropped"] == repeats * len(LINK)
+    assert result["metrics"]["lost"] == result["dropped"] > 0
+
+
+def test_a_jump_in_zeromq_tags_is_a_gap_and_a_closed_sink_is_named(server):
+    def serve(sink):
+        with sink:
+            for first in (0, len(LINK) + 500):
+                sink.send(struct.pack("<HBQQ", 0x5FF0, 1, first, 0) + LINK.tobytes())
+
+    sink = zmq.Context.instance().socket(zmq.PUSH)
+    address = f"zmq+pull://127.0.0.1:{sink.bind_to_random_port('tcp://127.0.0.1')}"
+    threading.Thread(target=serve, args=[sink], daemon=True).start()
+    result = stream(server, address, *RECEIVER)
+    assert (summary(result, 1)["samples"], summary(result, 1)["dropped"]) == (2 * len(LINK), 500)
+    assert "went away" in result.stderr

@@ -46,7 +46,7 @@ def test_either_file_of_a_pair_and_an_archive(tmp_path, suffix):
     path = saved(tmp_path, captures=[{"sample_start": 0, "frequency": 433e6}], stem="run.1", sample_rate=2e6)
     sigmf.fromfile(path).archive(str(tmp_path / "run.1.sigmf"))
     recording = open_recording(path.with_suffix(suffix))
-    assert (recording.sample_rate, recording.centre_frequency, recording.length) == (2e6, 433e6, 100)
+    assert (recording.sample_rate, recording.length) == (2e6, 100)
     np.testing.assert_array_equal(recording.read()[:, 0], SAMPLES)
 
 

@@ -68,4 +68,4 @@ def open_rtl_tcp(address: str, options: "SourceOptions") -> Recording:
         connection.sendall(b"".join(struct.pack(">BI", code, value % 2**32) for code, value in commands))
     except OSError as error:
         raise RecordingError(f"cannot reach {name}: {error}; it takes one client at a time") from None
-    return Recording(name, _read(connection, name), None, float(rate), options.frequency, "cu8")
+    return Recording(name, _read(connection, name), None, float(rate), "cu8")

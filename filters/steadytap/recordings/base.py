@@ -34,7 +34,6 @@ class Recording:
     blocks: Iterator[Samples | Gap]
     length: int | None = None
     sample_rate: float | None = None
-    centre_frequency: float | None = None
     #: A wire format that holds these samples exactly.
     format: str = "cf32"
 

@@ -8,7 +8,7 @@ from steadytap.arrays import Samples
 from steadytap.formats import ENCODINGS, Encoding
 from steadytap.recordings.base import BLOCK, Recording, RecordingError
 
-_GQRX_NAME = re.compile(r"gqrx_\d{8}_\d{6}_(\d+)_(\d+)_fc\.raw", re.IGNORECASE)
+_GQRX_NAME = re.compile(r"gqrx_\d{8}_\d{6}_\d+_(\d+)_fc\.raw", re.IGNORECASE)
 
 
 def whole_records(read: Callable[[int], bytes], size: int, name: str) -> Iterator[memoryview]:
@@ -46,5 +46,5 @@ def open_raw(path: Path, name: str, signals: int, format: str) -> Recording:
     recording = Recording(name, _decode_file(path, encoding, name, signals), length)
     recording.format = "cf32" if format == "cf64" else format
     if described := _GQRX_NAME.fullmatch(Path(name).name):
-        recording.centre_frequency, recording.sample_rate = map(float, described.groups())
+        recording.sample_rate = float(described[1])
     return recording

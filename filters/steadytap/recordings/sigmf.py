@@ -54,7 +54,6 @@ class _Capture(_CoreFields):
     sample_start: NonNegativeInt = 0
     header_bytes: NonNegativeInt = 0
     global_index: NonNegativeInt | None = None
-    frequency: float | None = None
 
 
 class _Metadata(BaseModel):
@@ -168,6 +167,5 @@ def open_sigmf(path: Path, name: str, signals: int) -> Recording:
         _read(dataset.path, recording, runs, problem),
         length,
         recording.sample_rate,
-        metadata.captures[0].frequency if metadata.captures else None,
         _WIRE_FORMATS.get(recording.datatype, "cf32"),
     )
