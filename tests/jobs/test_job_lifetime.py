@@ -34,6 +34,12 @@ def is_gone(process):
     return True
 
 
+def is_at_work(job):
+    with suppress(psutil.NoSuchProcess):
+        return job.nice() == 19 and not is_gone(job)
+    return False
+
+
 def job_processes(server):
     """Jobs are forked from a child of the server."""
     return [job for child in psutil.Process(server.process.pid).children() for job in child.children()]
@@ -61,7 +67,7 @@ def answer_on(connection):
 
 def paused_job(server):
     """The job's process, once it is at work. Paused, it cannot end by itself on however fast a machine."""
-    (job,) = until(lambda: [job for job in job_processes(server) if not is_gone(job) and job.nice() == 19])
+    (job,) = until(lambda: list(filter(is_at_work, job_processes(server))))
     job.suspend()
     return job
 
@@ -119,7 +125,7 @@ def test_a_full_server_refuses_jobs_and_keeps_streaming(small_server, job_folder
     assert streamed.records.tobytes() == steadytap.Filter().process(SHORT.x, SHORT.d).records.tobytes()
 
 
-def test_the_slot_is_free_as_soon_as_the_result_is_there(small_server):
+def test_the_slot_is_free_as_soon_as_the_result_is_there(small_server, job_folders):
     with Client(small_server.url) as client:
         for _ in range(5):
             assert client.identify_with_progress(SHORT.x, SHORT.d, lambda stage: None, taps=3, delay=0)["taps"] == 3
