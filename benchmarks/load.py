@@ -7,7 +7,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from statistics import median
 
 import numpy as np
@@ -54,25 +55,51 @@ def _plain_rate(url: str, payload: bytes, messages: int = 2000, window: int = 16
     return messages * len(payload) / 16 / seconds / 1e6
 
 
+def _busy_share(server: LocalServer, url: str, payload: bytes, seconds: float = 10) -> float:
+    """The share of a core that the server uses for a light stream.
+
+    Checkpoints and frames come by the clock, so they cost the same here as at full rate, where runs differ by more.
+    """
+    socket, process = Connection(url, {}, patience=10), psutil.Process(server.process.pid)
+    before, started = sum(process.cpu_times()[:2]), time.perf_counter()
+    while time.perf_counter() < started + seconds:
+        socket.send(payload)
+        while isinstance(socket.receive(10), str):
+            pass
+        time.sleep(0.02)
+    share = (sum(process.cpu_times()[:2]) - before) / (time.perf_counter() - started)
+    socket.close()
+    return float(share)
+
+
+@contextmanager
+def _watched_stream(server: LocalServer, client: Client, watchers: int) -> Iterator[str]:
+    session = client.create_session()["id"]
+    with ExitStack() as cleanup:
+        for watcher in range(watchers):
+            _watch(_socket_url(server, session, "watch"), cleanup, stalled=watcher == 0)
+        yield _socket_url(server, session, "stream")
+
+
 def overheads() -> None:
     """The cases take turns, so that a drifting machine favours none of them."""
     payload = np.column_stack(impulsive_system(16384)).tobytes()
-    rates: list[list[float]] = [[], [], []]
     # Six a second is how often our own client gets checkpoints at full rate.
     with server_and_client(checkpoint_seconds=1e6) as unsaved, server_and_client(checkpoint_seconds=1 / 6) as saved:
-        for _ in range(15):
-            for (server, client), watchers, taken in zip((unsaved, saved, saved), (0, 0, 5), rates, strict=True):
-                session = client.create_session()["id"]
-                with ExitStack() as cleanup:
-                    for watcher in range(watchers):
-                        _watch(_socket_url(server, session, "watch"), cleanup, stalled=watcher == 0)
-                    taken.append(_plain_rate(_socket_url(server, session, "stream"), payload))
-    off, on, watched = map(median, rates)
-    rows = [
-        ["six checkpoints a second", off, on, f"{1 - on / off:.1%}"],
-        ["five watchers, one stalled", on, watched, f"{1 - watched / on:.1%}"],
-    ]
-    show("What a full-rate stream pays, MS/s", [["", "without", "with", "cost"], *rows])
+        cases = {
+            "no checkpoints": (*unsaved, 0),
+            "six checkpoints a second": (*saved, 0),
+            "and five watchers, one stalled": (*saved, 5),
+        }
+        rates: dict[str, list[float]] = {name: [] for name in cases}
+        for name in [*cases] * 15:
+            with _watched_stream(*cases[name]) as url:
+                rates[name].append(_plain_rate(url, payload))
+        rows = []
+        for name, case in cases.items():
+            with _watched_stream(*case) as url:
+                rows.append([name, median(rates[name]), f"{_busy_share(case[0], url, payload):.1%}"])
+    show("What checkpoints and watchers cost", [["", "full rate, MS/s", "of a core, on a light stream"], *rows])
 
 
 def paced(seconds: int = 60, rate: int = 10_000_000) -> None:
