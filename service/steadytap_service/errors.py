@@ -5,8 +5,9 @@ class Refusal(Exception):
     """Something that the server will not or cannot do, with the HTTP status that says why."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status, self.message = status, message
+        # A user's text may hold half a surrogate pair, which has no UTF-8.
+        self.status, self.message = status, message.encode(errors="replace").decode()
+        super().__init__(self.message)
 
 
 class OwnedElsewhere(Refusal):

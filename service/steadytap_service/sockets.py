@@ -23,9 +23,8 @@ async def accept(socket: WebSocket) -> None:
 async def refuse(socket: WebSocket, refusal: Refusal, **details: Any) -> None:
     """Say why, and close, so that messages in flight behind the refused one are not spliced on."""
     telemetry.REFUSALS.labels(str(refusal.status)).inc()
-    message = refusal.message.encode(errors="replace").decode()
     with suppress(*GONE):
-        await socket.send_text(encode_text(type="error", status=refusal.status, message=message, **details))
+        await socket.send_text(encode_text(type="error", status=refusal.status, message=refusal.message, **details))
         await socket.close({413: 1009, 503: 1013}.get(refusal.status, 1008))
 
 

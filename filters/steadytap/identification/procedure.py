@@ -167,8 +167,10 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
     held_score = _score(held, held_errors)
     # Least squares can be so far off in impulses that it would hide a relation.
     if not robust and held_score.robust_db > -3:
-        held_errors = held.errors(solve(Problem(records, structure, training)).weights)
-    _check_relation(held, held_errors, _score(held, held_errors).inliers)
+        robust_errors = held.errors(solve(Problem(records, structure, training)).weights)
+        _check_relation(held, robust_errors, _score(held, robust_errors).inliers)
+    else:
+        _check_relation(held, held_errors, held_score.inliers)
     baseline = _baseline(records, structure, training, held, held_score.inliers)
     curves = None
     if settings.method == "online":

@@ -62,12 +62,8 @@ class Receiver:
         return self.core.memory.state.outputs
 
     def process(self, x: Samples, d: Samples | None = None) -> Output:
-        repeated, emitted = self.outputs - self._equalized, self.outputs
-        out, events = self._run(x)
-        self.stages.watch.emitted = max(emitted, self._equalized)
-        if repeated > 0:
-            # A flush has already given these symbols, and what happened during them.
-            out, events = out[repeated:], [event for event in events if event.output_index >= emitted]
+        out, events = self._run_past_flushed(x)
+        self.stages.watch.emitted += len(out)
         return Output(np.frombuffer(out, self.record), events)
 
     def flush(self) -> Output:
@@ -79,9 +75,8 @@ class Receiver:
         return output
 
     def gap(self, lost: int) -> Output:
-        emitted = self.outputs
         output = self.flush()
-        self.core.skip_to(emitted + len(output))
+        self.core.skip_to(self.outputs)
         watch = self.stages.watch
         output.events.append(Event("gap", self.samples, self.outputs, {"samples": lost}))
         if watch.mode == state.LOCKED:
@@ -163,15 +158,21 @@ class Receiver:
             else:
                 events.append(self._lock_event() if request == state.LOCK else self._event("unlock"))
 
+    def _run_past_flushed(self, x: Samples, end: float = np.inf) -> tuple[Floats, list[Event]]:
+        """`_run`, without the symbols that a flush has already given, and what happened during them."""
+        repeated = self.outputs - self._equalized
+        out, events = self._run(x, end)
+        return out[repeated:], [event for event in events if event.output_index >= self.outputs]
+
     def _drain(self) -> Output:
         stages, plan, end = self.stages, self.stages.plan, self.samples
-        repeated, emitted = self.outputs - self._equalized, self.outputs
         silence = int(3 * plan.block + stages.lowpass.shape[1] + plan.lookahead * plan.ratio)
-        out, events = self._run(np.full(silence, complex(stages.dc.real, stages.dc.imag), np.complex64), end)
+        padding = np.full(silence, complex(stages.dc.real, stages.dc.imag), np.complex64)
+        out, events = self._run_past_flushed(padding, end)
         symbol = self._settings.samples_per_symbol * stages.sync.step
         beyond = int((self._input_index(stages.sync.position) - end + 0.5) / symbol)
-        out = out[repeated : max(len(out) - beyond, 0)]
-        events = [event for event in events if emitted <= event.output_index < emitted + len(out)]
+        out = out[: max(len(out) - beyond, 0)]
+        events = [event for event in events if event.output_index < self.outputs + len(out)]
         return Output(np.frombuffer(out, self.record), events)
 
     def _reading(self) -> Reading:
@@ -233,12 +234,10 @@ class Receiver:
     def _looking_ahead(self) -> Iterator[None]:
         """Let the symbol loop run into the history that it would otherwise keep for the scout."""
         plan, parts = self.stages.plan, self.parts()
-        lookahead = plan.lookahead
-        with borrowed({name: part for name, part in parts.items() if name not in _BUFFERS}):
+        with borrowed({name: part for name, part in parts.items() if name not in _BUFFERS} | {"plan": plan}):
             self.stages.scout.found, self.stages.scout.scanned = False, 1e9
             plan.lookahead = (TICK + plan.cursor) * plan.inputs + self.stages.matched.shape[1]
             yield
-        plan.lookahead = lookahead
         refresh_line(self.core.memory)
         retune_mixer(self.stages)
 

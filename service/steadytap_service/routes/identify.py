@@ -155,7 +155,7 @@ class _ProgressLines(StreamingResponse):
             try:
                 last = b'{"result":%s}' % await _result(self._jobs, self._job, receive, report)
             except Refusal as refusal:
-                last = to_json({"status": refusal.status, "detail": refusal.message.encode(errors="replace").decode()})
+                last = to_json({"status": refusal.status, "detail": refusal.message})
         await send({"type": "http.response.body", "body": last + b"\n"})
 
 
