@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.measuring import data_folder, show
 from steadytap import Filter, Output, identify, simulation
+from steadytap.analysis.scoring import nmse_db, power_db, wsnr_db
 from steadytap.arrays import Complexes, Samples
 from steadytap.recordings import open_recording, read_pair
-from steadytap.scoring import nmse_db, power_db, wsnr_db
 from tests.receiver.ax25 import count_frames
 
 _SEED = 20270102

@@ -10,12 +10,12 @@ import numpy as np
 from benchmarks.interfaces import COMMAND
 from benchmarks.measuring import best_seconds, data_folder, impulsive_system, show
 from steadytap import identify
-from steadytap.json_arrays import from_json, to_json
+from steadytap.protocol.json_arrays import from_json, to_json
 from steadytap.recordings import read_pair
 from steadytap.warmup import warm_identification
+from steadytap_cli.local import local_server
 from steadytap_client import Client
-from steadytap_client.local import local_server
-from steadytap_service.worker import JsonIdentification
+from steadytap_service.jobs.worker import JsonIdentification
 
 
 def _fit_files(folder: Path) -> tuple[float, float]:

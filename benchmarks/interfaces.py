@@ -28,11 +28,11 @@ from benchmarks.measuring import (
 )
 from steadytap import simulation
 from steadytap.arrays import Samples
-from steadytap.json_arrays import to_json
+from steadytap.protocol.json_arrays import to_json
+from steadytap_cli.local import local_server
 from steadytap_client import Client
-from steadytap_client.local import local_server
 
-COMMAND = [sys.executable, "-m", "steadytap_client"]
+COMMAND = [sys.executable, "-m", "steadytap_cli"]
 
 
 def stream_rate(

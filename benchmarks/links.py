@@ -11,8 +11,8 @@ from numpy.random import Generator
 from benchmarks import peers
 from benchmarks.measuring import LINK, show
 from steadytap import Filter, simulation
+from steadytap.analysis.scoring import SymbolScore, score_symbols
 from steadytap.arrays import Complexes, Samples
-from steadytap.scoring import SymbolScore, score_symbols
 
 _SYMBOLS, _SCORED_FROM, _SEEDS = 60_000, 15_000, range(1000, 1020)
 _CHANNEL = np.array([0.15 + 0.1j, 1, 0.35 - 0.25j, -0.1 + 0.15j])

@@ -19,10 +19,10 @@ from websockets.sync.client import connect
 from benchmarks.interfaces import COMMAND, stream_rate
 from benchmarks.measuring import impulsive_system, server_and_client, show
 from steadytap import simulation
-from steadytap.formats import ENCODINGS
+from steadytap.protocol.formats import ENCODINGS
+from steadytap_cli.local import LocalServer
 from steadytap_client import Client
 from steadytap_client.connection import Connection
-from steadytap_client.local import LocalServer
 
 _SESSIONS = 1000
 

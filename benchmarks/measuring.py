@@ -9,9 +9,9 @@ from typing import Any
 
 from steadytap import simulation
 from steadytap.arrays import Samples
+from steadytap_cli.display import table
+from steadytap_cli.local import LocalServer, local_server
 from steadytap_client import Client
-from steadytap_client.commands.display import table
-from steadytap_client.local import LocalServer, local_server
 
 CORES = sorted(os.sched_getaffinity(0))
 LINK = {"sample_rate": 4e6, "symbol_rate": 1e6}

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from steadytap.warmup import warm_filters, warm_identification
+from steadytap_cli.local import local_server
 from steadytap_client import Client
-from steadytap_client.local import local_server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,4 +1,4 @@
-"""The Steadytap client, sample sources and the `steadytap` command.
+"""The Python client of a Steadytap server.
 
 Nothing here loads numba or FastAPI. Names load on first use, which keeps the command quick to start.
 """

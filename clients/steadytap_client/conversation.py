@@ -18,11 +18,11 @@ from numpy.typing import ArrayLike
 from websockets.exceptions import InvalidStatus, InvalidURI, WebSocketException
 
 from steadytap.arrays import as_samples
-from steadytap.config import MAX_GAP
+from steadytap.config.ranges import MAX_GAP
 from steadytap.output import RECORD, Event, Output
+from steadytap.protocol import wire
 from steadytap.recordings import Gap
 from steadytap_client.errors import SteadytapError, refusal, unreachable
-from steadytap_service import wire
 
 Frame = bytes | str
 #: Samples for a stream: `x`, or `(x, d)`; or a `Gap`; or `None`, which only collects replies.

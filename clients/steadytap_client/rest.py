@@ -13,7 +13,7 @@ import orjson
 from numpy.typing import ArrayLike
 
 from steadytap.arrays import as_samples
-from steadytap.json_arrays import to_json
+from steadytap.protocol.json_arrays import to_json
 from steadytap.recordings import format_of, split_variable
 from steadytap_client.errors import refusal
 

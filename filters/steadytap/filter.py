@@ -6,13 +6,15 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from steadytap import snapshot as snapshots
+from steadytap.adaptive.core import AdaptiveCore
+from steadytap.adaptive.predictor import Predictor
 from steadytap.arrays import Complexes, Samples, as_samples
-from steadytap.config import MAX_GAP, RETUNABLE, FilterConfig
-from steadytap.core import AdaptiveCore
-from steadytap.kernels.record import Record, new
+from steadytap.compiler.record import Record, new
+from steadytap.config import FilterConfig
+from steadytap.config.filter import RETUNABLE
+from steadytap.config.ranges import MAX_GAP
 from steadytap.output import Output
-from steadytap.predictor import Predictor
+from steadytap.state import snapshot as snapshots
 
 
 class Engine(Protocol):

@@ -1,1 +1,1 @@
-"""The Steadytap server: sessions, their store, the wire protocol and the live page."""
+"""The Steadytap server: routes, sessions, their store, batch jobs and the live page."""

@@ -11,9 +11,9 @@ from fastapi_offline import FastAPIOffline
 
 from steadytap import __version__
 from steadytap_service.context import Context
-from steadytap_service.guard import Guard
-from steadytap_service.problems import DOCUMENTED, install_handlers
 from steadytap_service.routes import identify, probes, sessions, simulation, snapshots, stream, watch
+from steadytap_service.routes.guard import Guard
+from steadytap_service.routes.problems import DOCUMENTED, install_handlers
 
 _DESCRIPTION = """Adaptive filters and receivers that hold lock in impulsive noise.
 

@@ -8,8 +8,8 @@ import httpx
 from fastapi import Depends
 from starlette.requests import HTTPConnection
 
-from steadytap_service.jobs import Jobs
-from steadytap_service.registry import Registry
+from steadytap_service.jobs.runner import Jobs
+from steadytap_service.sessions.registry import Registry
 from steadytap_service.settings import Settings
 
 

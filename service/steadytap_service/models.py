@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from steadytap import FilterConfig
-from steadytap.config import RETUNABLE, ForgettingFactor, Level, StepSize
+from steadytap.config.filter import RETUNABLE
+from steadytap.config.ranges import ForgettingFactor, Level, StepSize
 
 ID_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
 _PRINTABLE = r"^[^\x00-\x1f\x7f]*$"

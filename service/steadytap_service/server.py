@@ -14,11 +14,11 @@ from steadytap_service import telemetry
 from steadytap_service.app import create_app
 from steadytap_service.context import Context
 from steadytap_service.errors import Refusal
-from steadytap_service.guard import stored_token
-from steadytap_service.jobs import Jobs
-from steadytap_service.registry import Registry
+from steadytap_service.jobs.runner import Jobs
+from steadytap_service.routes.guard import stored_token
+from steadytap_service.sessions.registry import Registry
 from steadytap_service.settings import Settings, is_loopback
-from steadytap_service.store import Store
+from steadytap_service.storage.store import Store
 
 # A client that does not read would otherwise keep the process, and its last checkpoints, waiting for ever.
 _SHUTDOWN_SECONDS = 3

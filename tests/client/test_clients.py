@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from steadytap import Filter, Output
-from steadytap.formats import ENCODINGS
+from steadytap.protocol.formats import ENCODINGS
+from steadytap_cli.local import local_server
 from steadytap_client import AsyncClient, Client, Gap
-from steadytap_client.local import local_server
 from tests.durability.system_services import HAPROXY_CONFIGURATION, haproxy, program
 from tests.service.plain import refused
 from tests.service.signals import RECEIVER, assert_same, pair, radio

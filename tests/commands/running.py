@@ -6,7 +6,7 @@ import numpy as np
 from click.testing import CliRunner
 
 from steadytap import Filter, simulation
-from steadytap_client.cli import main
+from steadytap_cli.main import main
 
 RECEIVER = ["--constellation", "qpsk", "--sample-rate", "2e6", "--symbol-rate", "5e5"]
 LINK = simulation.link(simulation.random_symbols(np.random.default_rng(0), 5000, "qpsk"))

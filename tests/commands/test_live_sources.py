@@ -11,10 +11,10 @@ import threading
 import numpy as np
 import zmq
 
-from steadytap.formats import ENCODINGS
+from steadytap.protocol.formats import ENCODINGS
 from steadytap.recordings import Gap
-from steadytap_client.local import local_server
-from steadytap_client.sources.live import BUFFER_SAMPLES, drained
+from steadytap_cli.local import local_server
+from steadytap_cli.sources.live import BUFFER_SAMPLES, drained
 from tests.commands.running import LINK, RECEIVER, assert_symbols_of, stream, summary
 
 
@@ -44,7 +44,7 @@ def test_a_named_pipe(server, tmp_path):
 
 
 def test_ctrl_c_ends_standard_input_cleanly_and_nothing_heavy_was_loaded(server):
-    command = [sys.executable, "-X", "importtime", "-m", "steadytap_client", "stream", "-", "--format", "cf32"]
+    command = [sys.executable, "-X", "importtime", "-m", "steadytap_cli", "stream", "-", "--format", "cf32"]
     pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
     with (
         tempfile.TemporaryFile() as log,

@@ -9,7 +9,7 @@ from tests.commands.running import run, summary
 
 
 def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "steadytap_client", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "steadytap_cli", "--help"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "click" in imported

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from steadytap_cli.local import local_server
 from steadytap_client import Client
-from steadytap_client.local import local_server
 from tests.service.signals import RECEIVER, pair, radio
 
 DUMP = Path(__file__).with_name("store_v1.sql")

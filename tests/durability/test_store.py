@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from steadytap import Filter
-from steadytap_service.checkpoint import Checkpoint, seal, unseal
+from steadytap_service.storage.checkpoint import Checkpoint, seal, unseal
 from tests.durability import store_fixture
 from tests.service.plain import PlainStream, refused
 from tests.service.servers import Server, wait_until

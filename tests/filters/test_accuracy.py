@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from steadytap import Filter, simulation
+from steadytap.analysis.scoring import nmse_db, power_db, wsnr_db
 from steadytap.recordings import read_pair
-from steadytap.scoring import nmse_db, power_db, wsnr_db
-from steadytap_client.experiments import kernel_filters
+from steadytap.simulation.experiments import kernel_filters
 from tests.signals import H
 
 

@@ -7,7 +7,7 @@ import pytest
 import steadytap.filter
 import steadytap.identification.procedure
 from steadytap import Filter
-from steadytap.config import explain
+from steadytap.config.problems import explain
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from steadytap import Filter
-from steadytap.config import ALGORITHMS, Features, Update, Width
-from steadytap.scoring import nmse_db
+from steadytap.analysis.scoring import nmse_db
+from steadytap.config.choices import ALGORITHMS, Features, Update, Width
 from tests.signals import assert_same_bits, in_pieces, system, through_json
 
 PARTS = [

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from steadytap import Filter, simulation
-from steadytap.scoring import nmse_db, power_db, wsnr_db
+from steadytap.analysis.scoring import nmse_db, power_db, wsnr_db
 from tests.signals import H, assert_same_bits, in_pieces, system
 
 EVERY_UPDATE = pytest.mark.parametrize("update", ["gradient", "normalized", "recursive"])

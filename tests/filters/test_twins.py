@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from steadytap import Filter, FilterConfig, simulation
-from steadytap.core import feature_channels
+from steadytap.adaptive.core import feature_channels
 from tests.filters import twin
 from tests.signals import system
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from steadytap import ExtrapolationWarning, IdentificationError, Model, identify, simulation
+from steadytap.analysis.scoring import nmse_db, wsnr_db
 from steadytap.recordings import read_pair
-from steadytap.scoring import nmse_db, wsnr_db
 from tests.signals import H, system
 
 

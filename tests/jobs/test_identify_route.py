@@ -12,7 +12,7 @@ from scipy.io import savemat
 
 import steadytap
 from steadytap import simulation
-from steadytap.json_arrays import to_json
+from steadytap.protocol.json_arrays import to_json
 from steadytap_client import SteadytapError
 
 SYSTEM = simulation.system(3000, noise="impulses", snr_db=40)

@@ -13,8 +13,8 @@ import pytest
 
 import steadytap
 from steadytap import simulation
+from steadytap_cli.local import local_server
 from steadytap_client import Client, SteadytapError
-from steadytap_client.local import local_server
 
 SHORT, LONG = simulation.system(2000), simulation.system(400_000, noise="impulses")
 ACCEPTS = ["application/json", "application/x-ndjson"]

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from steadytap import simulation
+from steadytap_cli.local import local_server
 from steadytap_client import Client
-from steadytap_client.local import local_server
 
 expect = pytest.importorskip("playwright.sync_api").expect
 

@@ -12,12 +12,13 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import steadytap
-from steadytap import simulation, views
-from steadytap_service import watching
-from steadytap_service.checkpoint import Checkpoint
-from steadytap_service.session import Session
+from steadytap import simulation
+from steadytap.analysis import views
+from steadytap_service.sessions import watching
+from steadytap_service.sessions.session import Session
 from steadytap_service.settings import Settings
-from steadytap_service.store import Row
+from steadytap_service.storage.checkpoint import Checkpoint
+from steadytap_service.storage.store import Row
 
 SYSTEM = simulation.system(8192, noise="impulses", snr_db=40)
 

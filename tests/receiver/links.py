@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadytap import Filter, Output, simulation
-from steadytap.scoring import score_symbols
+from steadytap.analysis.scoring import score_symbols
 
 # QPSK through three taps, with noise of rms 0.05, at one sample a symbol.
 SYMBOL_SPACED = {"samples_per_symbol": 1, "echoes": ((1, 0.4 + 0.3j), (2, -0.2j)), "snr_db": 27.1, "carrier_offset": 0}

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from steadytap import Output, simulation
-from steadytap.config import ALGORITHMS
-from steadytap.scoring import power_db
+from steadytap.analysis.scoring import power_db
+from steadytap.config.choices import ALGORITHMS
 from tests.receiver.links import SYMBOL_SPACED, blind, receive, receiver_for, symbols
 
 EIGHT_POINTS = ((1, 1), (1, -1), (-1, 1), (-1, -1), (2.73, 0), (-2.73, 0), (0, 2.73), (0, -2.73))

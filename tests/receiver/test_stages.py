@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from steadytap import simulation
-from steadytap.constellations import points_of
-from steadytap.pulses import root_raised_cosine
 from steadytap.receiver.alphabet import alphabet_of
 from steadytap.receiver.fitting import Reading
 from steadytap.receiver.layout import first_position
+from steadytap.receiver.modem.constellations import points_of
+from steadytap.receiver.modem.pulses import root_raised_cosine
 from tests.receiver.links import receiver_for, symbols
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from steadytap import Output, simulation
-from steadytap.scoring import power_db
+from steadytap.analysis.scoring import power_db
 from tests.receiver.links import receive, receiver_for, symbols
 from tests.signals import assert_same_bits, in_pieces, through_json
 

@@ -4,7 +4,7 @@ from io import BytesIO
 import numpy as np
 import pytest
 
-from steadytap.formats import ENCODINGS
+from steadytap.protocol.formats import ENCODINGS
 from steadytap.recordings import RecordingError, open_recording, read_pair
 from steadytap.recordings.raw import decode_stream
 

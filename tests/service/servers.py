@@ -38,7 +38,7 @@ class Server:
         folder.mkdir(exist_ok=True)
         self.data_dir, self._log = folder / "data", folder / "log"
         self._settings = {"port": free_port(), "data_dir": self.data_dir} | settings
-        self._command = [*launcher, sys.executable, "-m", "steadytap_client", "serve", *arguments]
+        self._command = [*launcher, sys.executable, "-m", "steadytap_cli", "serve", *arguments]
         self.port = self._settings["port"]
         self.url = f"http://127.0.0.1:{self.port}"
 

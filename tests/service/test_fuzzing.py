@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steadytap import Filter
-from steadytap_service import wire
+from steadytap.protocol import wire
 from tests.service.plain import PlainStream, bare_stream
 from tests.service.servers import PATIENCE, Server
 from tests.service.signals import RECEIVER, assert_same, pair, radio

@@ -7,7 +7,7 @@ import pytest
 
 from steadytap import Filter
 from steadytap_client import Client
-from steadytap_service.guard import stored_token
+from steadytap_service.routes.guard import stored_token
 from tests.service.plain import PlainStream, handshake_status, refused
 from tests.service.servers import Server
 from tests.service.signals import assert_same, pair

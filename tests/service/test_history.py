@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steadytap_service.checkpoint import Checkpoint
-from steadytap_service.history import History
+from steadytap_service.sessions.history import History
+from steadytap_service.storage.checkpoint import Checkpoint
 
 
 def point(messages):

@@ -8,8 +8,8 @@ import pytest
 
 from steadytap import Filter
 from steadytap_client import SteadytapError
-from steadytap_service.checkpoint import Checkpoint
-from steadytap_service.workload import memory_bytes
+from steadytap_service.sessions.workload import memory_bytes
+from steadytap_service.storage.checkpoint import Checkpoint
 from tests.service.plain import PlainStream, bare_stream, handshake_status, refused, send_until_stuck
 from tests.service.servers import Server, metric, wait_until
 from tests.service.signals import HEAVY, assert_same, pair, records

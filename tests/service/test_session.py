@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from steadytap import Filter
+from steadytap.protocol.wire import Block
 from steadytap_service.errors import Refusal
-from steadytap_service.registry import Registry
+from steadytap_service.sessions.registry import Registry
 from steadytap_service.settings import Settings
-from steadytap_service.store import Store
-from steadytap_service.wire import Block
+from steadytap_service.storage.store import Store
 from tests.service.signals import HEAVY, pair
 
 

@@ -6,8 +6,8 @@ import pytest
 from websockets.frames import Opcode
 
 from steadytap import Filter
-from steadytap.config import ALGORITHMS
-from steadytap.json_arrays import json_ready
+from steadytap.config.choices import ALGORITHMS
+from steadytap.protocol.json_arrays import json_ready
 from tests.service.plain import PlainStream, bare_stream, handshake_status, refused, send_until_stuck
 from tests.service.servers import wait_until
 from tests.service.signals import HEAVY, RECEIVER, assert_same, pair, radio, records

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from steadytap.output import RECORD, Event, Output
-from steadytap_service import wire
+from steadytap.protocol import wire
 
 OUTPUT = Output(np.array([(1 + 2j, complex(np.nan, -2), np.inf)], RECORD))
 

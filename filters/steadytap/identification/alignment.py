@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
+from steadytap.analysis.spectra import strongest_line
 from steadytap.arrays import Complexes, Samples
 from steadytap.identification.records import ENOUGH, Records, rotation, thinned, typical_rms
-from steadytap.pulses import windowed_sinc
-from steadytap.spectra import strongest_line
+from steadytap.receiver.modem.pulses import windowed_sinc
 
 # A line this many times above the rest of its spectrum ends the search; chance reaches about 30.
 _CONVINCING = 100.0

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from steadytap.adaptive.core import feature_channels
 from steadytap.arrays import Complexes, Doubles, Integers, Samples
+from steadytap.compiler.simd import DOUBLE_LANES
 from steadytap.config import FilterConfig
-from steadytap.core import feature_channels
+from steadytap.config.terms import count_channels
 from steadytap.identification.kernels.passes import convolve, correlate
-from steadytap.kernels.simd import DOUBLE_LANES
-from steadytap.terms import count_channels
 
 # Features are computed about this many at a time, and kept between passes up to the second number.
 _PIECE_FEATURES = 1 << 17

@@ -5,11 +5,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from steadytap.analysis.views import response_view
 from steadytap.arrays import Complexes, Samples
 from steadytap.filter import Filter
 from steadytap.identification.model import Model
-from steadytap.json_arrays import json_ready
-from steadytap.views import response_view
+from steadytap.protocol.json_arrays import json_ready
 
 
 @dataclass(frozen=True, eq=False)

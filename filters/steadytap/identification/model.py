@@ -8,15 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field
 
+from steadytap.adaptive.core import AdaptiveCore
 from steadytap.arrays import Complexes, Samples, as_samples
-from steadytap.config import Coordinate, FilterConfig, Level
-from steadytap.core import AdaptiveCore
+from steadytap.config import FilterConfig
+from steadytap.config.ranges import Level
+from steadytap.config.receiver import Coordinate
+from steadytap.config.terms import count_channels
 from steadytap.filter import Filter
 from steadytap.identification.design import Design
 from steadytap.identification.records import rotation, without_invalid
 from steadytap.identification.settings import MAX_SAMPLES
-from steadytap.json_arrays import json_ready
-from steadytap.terms import count_channels
+from steadytap.protocol.json_arrays import json_ready
 
 # The share of samples above the fitted peak from which a prediction is an extrapolation.
 _BEYOND_PEAK = 0.01

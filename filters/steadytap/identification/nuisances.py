@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from steadytap.analysis.spectra import strongest_line
 from steadytap.arrays import Complexes, Floats, Samples
 from steadytap.identification.design import span_of
 from steadytap.identification.problem import Problem, Structure
 from steadytap.identification.records import ENOUGH, Records
 from steadytap.identification.solver import Solution, correntropy, solve
 from steadytap.identification.spread import Spread, powers
-from steadytap.spectra import strongest_line
 
 # In variances: what a term must explain before it counts as shown by the data.
 _SIGNIFICANT = 16.0

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from steadytap.analysis.spectra import power_spectrum
 from steadytap.arrays import Complexes, Flags, Samples
-from steadytap.blas import single_threaded
+from steadytap.compiler.blas import single_threaded
 from steadytap.config import FilterConfig
 from steadytap.identification import nuisances
 from steadytap.identification.alignment import align, align_within, strongest_path
@@ -22,7 +23,6 @@ from steadytap.identification.search import Search
 from steadytap.identification.settings import MAX_WORK, IdentificationError, IdentifySettings, TooLargeError
 from steadytap.identification.solver import Solution, solve
 from steadytap.identification.spread import Spread, powers
-from steadytap.spectra import power_spectrum
 
 Progress = Callable[[str], None]
 

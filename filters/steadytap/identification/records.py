@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from steadytap.adaptive.kernels.state import LARGEST, SMALLEST
 from steadytap.arrays import Floats, Integers, Samples, as_samples
 from steadytap.identification.settings import MAX_SAMPLES, IdentificationError, TooLargeError
-from steadytap.kernels.state import LARGEST, SMALLEST
 
 # Levels and widths are judged on at most about this many samples.
 ENOUGH = 1 << 16

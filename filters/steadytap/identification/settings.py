@@ -4,22 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from steadytap.config import (
-    ALGORITHMS,
-    Algorithm,
-    CrossDegree,
-    CrossLags,
-    Features,
-    FilterConfig,
-    Form,
-    KernelParameter,
-    Level,
-    Order,
-    Rate,
-    StepSize,
-    explain,
-    within,
-)
+from steadytap.config import FilterConfig
+from steadytap.config.choices import ALGORITHMS, Algorithm, Features, Form
+from steadytap.config.problems import explain
+from steadytap.config.ranges import CrossDegree, CrossLags, KernelParameter, Level, Order, Rate, StepSize, within
 from steadytap.limits import LimitError
 
 MAX_MODEL_WEIGHTS = 2048

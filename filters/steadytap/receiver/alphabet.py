@@ -5,11 +5,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from steadytap.arrays import Complexes, Samples
-from steadytap.config import Constellation, Pairs
-from steadytap.constellations import GRID_SIDES, points_of, to_complex, unit_power
-from steadytap.kernels.record import new
+from steadytap.compiler.record import new
+from steadytap.config.choices import Constellation
+from steadytap.config.receiver import Pairs
 from steadytap.receiver.kernels.slicer import EIGHTH_TURN, decide_all
 from steadytap.receiver.kernels.state import Grid, Slicer
+from steadytap.receiver.modem.constellations import GRID_SIDES, points_of, to_complex, unit_power
 
 _RADIUS_BINS = 48
 _MOST_SYMMETRY = 64

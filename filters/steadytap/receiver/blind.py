@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadytap.analysis.spectra import Line, power_spectrum, strongest_line
 from steadytap.arrays import Complexes
 from steadytap.receiver.alphabet import Alphabet
 from steadytap.receiver.fitting import Reading, Solution, resynchronize, solve, trust_in
 from steadytap.receiver.kernels.lock import LEAST_SCORE
-from steadytap.spectra import Line, power_spectrum, strongest_line
 
 # The clock is searched this far from its present rate.
 _CLOCK_REACH = 0.012

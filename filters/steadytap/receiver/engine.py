@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from steadytap.adaptive.core import AdaptiveCore, decibels
+from steadytap.adaptive.kernels.features import refresh_line
+from steadytap.adaptive.kernels.state import TICK
 from steadytap.arrays import Complexes, Floats, Samples
-from steadytap.blas import single_threaded
+from steadytap.compiler.blas import single_threaded
 from steadytap.config import FilterConfig, ReceiverConfig
-from steadytap.core import AdaptiveCore, decibels
-from steadytap.kernels.features import refresh_line
-from steadytap.kernels.state import TICK
 from steadytap.output import DECISION_RECORD, RECORD, Event, EventType, Output
 from steadytap.receiver import blind, trained
 from steadytap.receiver.alphabet import alphabet_of
@@ -22,7 +22,7 @@ from steadytap.receiver.kernels import state
 from steadytap.receiver.kernels.lock import FIRST_ATTEMPT, FULL_EVIDENCE
 from steadytap.receiver.kernels.pipeline import PREAMBLE_MARGIN, retune_mixer, run_receiver
 from steadytap.receiver.layout import LONGEST_FIT, first_position, lay_out, longest_window
-from steadytap.snapshot import Parts, SnapshotError, borrowed
+from steadytap.state.snapshot import Parts, SnapshotError, borrowed
 
 _RECORDS = ("intake", "blanker", "dc", "mixer", "resampler", "sync", "loops", "watch", "scout")
 _BUFFERS = ("blocks", "mixed", "history")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from steadytap.adaptive.core import AdaptiveCore, feature_channels
+from steadytap.adaptive.kernels.features import refresh_line
+from steadytap.adaptive.kernels.state import LAP, TICK
 from steadytap.arrays import Complexes
-from steadytap.core import AdaptiveCore, feature_channels
-from steadytap.kernels.features import refresh_line
-from steadytap.kernels.state import LAP, TICK
 from steadytap.receiver.fitting import Reading, Solution
 from steadytap.receiver.kernels.loops import FIRST_BANDWIDTH
 

@@ -6,19 +6,19 @@ from math import ceil
 
 import numpy as np
 
+from steadytap.adaptive.core import AdaptiveCore
+from steadytap.adaptive.kernels.state import TICK
 from steadytap.arrays import Complexes, Doubles, Floats, aligned_zeros
+from steadytap.compiler.record import new
+from steadytap.compiler.simd import LANES
 from steadytap.config import ReceiverConfig
-from steadytap.core import AdaptiveCore
-from steadytap.kernels.record import new
-from steadytap.kernels.simd import LANES
-from steadytap.kernels.state import TICK
-from steadytap.pulses import root_raised_cosine, windowed_sinc
 from steadytap.receiver.alphabet import Alphabet
 from steadytap.receiver.kernels import state
 from steadytap.receiver.kernels.lock import FIRST_ATTEMPT
 from steadytap.receiver.kernels.loops import FIRST_BANDWIDTH
 from steadytap.receiver.kernels.resampler import PIECE
 from steadytap.receiver.kernels.scout import LONGEST_TEMPLATE, SCAN
+from steadytap.receiver.modem.pulses import root_raised_cosine, windowed_sinc
 
 # Polyphase filters place a sample to this fraction of a symbol, which keeps their error near -60 dB.
 _PHASES_PER_SYMBOL = 512

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from steadytap.arrays import Samples
-from steadytap.formats import ENCODINGS
+from steadytap.protocol.formats import ENCODINGS
 from steadytap.recordings.base import Gap, Recording, RecordingError
 from steadytap.recordings.raw import is_gqrx, open_raw
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from steadytap.arrays import Samples
-from steadytap.formats import ENCODINGS, Encoding
+from steadytap.protocol.formats import ENCODINGS, Encoding
 from steadytap.recordings.base import BLOCK, Recording, RecordingError
 
 _GQRX_NAME = re.compile(r"gqrx_\d{8}_\d{6}_\d+_(\d+)_fc\.raw", re.IGNORECASE)

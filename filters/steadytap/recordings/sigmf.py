@@ -13,8 +13,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from steadytap.arrays import Samples
-from steadytap.config import MAX_GAP, explain
-from steadytap.formats import Encoding
+from steadytap.config.problems import explain
+from steadytap.config.ranges import MAX_GAP
+from steadytap.protocol.formats import Encoding
 from steadytap.recordings.base import BLOCK, Gap, Recording, RecordingError
 
 _META, _DATA = ".sigmf-meta", ".sigmf-data"

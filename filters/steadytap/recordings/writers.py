@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 from numpy.typing import NDArray
 
-from steadytap.formats import ENCODINGS
+from steadytap.protocol.formats import ENCODINGS
 from steadytap.recordings import format_of
 from steadytap.recordings.base import RecordingError
 

@@ -1,1 +1,1 @@
-"""Route handlers. They only move messages."""
+"""Route handlers, which only move messages, and what stands before and around all of them."""

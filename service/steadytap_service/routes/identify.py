@@ -15,15 +15,15 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from steadytap import IdentifySettings
-from steadytap.json_arrays import to_json
+from steadytap.protocol.json_arrays import to_json
 from steadytap.recordings import FORMATS, format_of, split_variable
 from steadytap.recordings.raw import is_gqrx
 from steadytap_service.context import context_of
 from steadytap_service.errors import Refusal
-from steadytap_service.jobs import Jobs
-from steadytap_service.problems import as_bad_input
-from steadytap_service.sockets import until_first
-from steadytap_service.worker import Job, JsonIdentification
+from steadytap_service.jobs.runner import Jobs
+from steadytap_service.jobs.worker import Job, JsonIdentification
+from steadytap_service.routes.problems import as_bad_input
+from steadytap_service.routes.sockets import until_first
 
 router = APIRouter(tags=["identification"])
 

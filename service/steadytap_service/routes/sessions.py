@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query
 
 from steadytap import Filter, FilterConfig, Model
 from steadytap_service.context import Sessions
-from steadytap_service.forwarding import OwnerRoute
 from steadytap_service.models import LEARNING_SETTINGS, NewSession, Retuning, SessionDetail, SessionSummary
-from steadytap_service.problems import as_bad_input
-from steadytap_service.session import Session
+from steadytap_service.routes.forwarding import OwnerRoute
+from steadytap_service.routes.problems import as_bad_input
+from steadytap_service.sessions.session import Session
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=OwnerRoute)
 

@@ -11,13 +11,14 @@ from pydantic import BaseModel, ConfigDict
 
 from steadytap import Filter, simulation
 from steadytap.arrays import Complexes
-from steadytap.config import explain, within
+from steadytap.config.problems import explain
+from steadytap.config.ranges import within
+from steadytap.protocol.wire import Block, encode_text
 from steadytap_service.context import Sessions
 from steadytap_service.errors import Refusal
-from steadytap_service.registry import Registry
-from steadytap_service.session import Session
-from steadytap_service.sockets import GONE, accept, refuse, until_first
-from steadytap_service.wire import Block, encode_text
+from steadytap_service.routes.sockets import GONE, accept, refuse, until_first
+from steadytap_service.sessions.registry import Registry
+from steadytap_service.sessions.session import Session
 
 router = APIRouter()
 

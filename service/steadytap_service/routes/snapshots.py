@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Path
 
 from steadytap import Filter
-from steadytap_service.checkpoint import Checkpoint
 from steadytap_service.context import Sessions
-from steadytap_service.forwarding import OwnerRoute
 from steadytap_service.models import SNAPSHOT_NAME_PATTERN, NewSnapshot, SessionDetail, SnapshotEntry
-from steadytap_service.problems import as_bad_input
-from steadytap_service.registry import Registry
+from steadytap_service.routes.forwarding import OwnerRoute
+from steadytap_service.routes.problems import as_bad_input
 from steadytap_service.routes.sessions import detail_of
-from steadytap_service.session import Session
+from steadytap_service.sessions.registry import Registry
+from steadytap_service.sessions.session import Session
+from steadytap_service.storage.checkpoint import Checkpoint
 
 router = APIRouter(prefix="/v1/sessions/{session_id}", tags=["snapshots"], route_class=OwnerRoute)
 SnapshotName = Annotated[str, Path(max_length=100, pattern=SNAPSHOT_NAME_PATTERN)]

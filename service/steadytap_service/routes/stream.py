@@ -12,15 +12,17 @@ from typing import Annotated, Any
 from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel, ConfigDict, Field
 
-from steadytap.config import MAX_GAP, explain
-from steadytap.formats import ENCODINGS
-from steadytap_service import telemetry, wire
+from steadytap.config.problems import explain
+from steadytap.config.ranges import MAX_GAP
+from steadytap.protocol import wire
+from steadytap.protocol.formats import ENCODINGS
+from steadytap_service import telemetry
 from steadytap_service.context import Sessions
 from steadytap_service.errors import Refusal
-from steadytap_service.forwarding import find_or_relay
 from steadytap_service.models import ID_PATTERN
-from steadytap_service.session import Session, in_background, layout_of
-from steadytap_service.sockets import GONE, accept, refuse
+from steadytap_service.routes.forwarding import find_or_relay
+from steadytap_service.routes.sockets import GONE, accept, refuse
+from steadytap_service.sessions.session import Session, in_background, layout_of
 
 router = APIRouter()
 

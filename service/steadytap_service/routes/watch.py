@@ -5,10 +5,10 @@ import asyncio
 from fastapi import APIRouter, WebSocket
 
 from steadytap_service.context import Sessions
-from steadytap_service.forwarding import find_or_relay
-from steadytap_service.session import Session
-from steadytap_service.sockets import accept, refuse, until_first
-from steadytap_service.watching import subscription
+from steadytap_service.routes.forwarding import find_or_relay
+from steadytap_service.routes.sockets import accept, refuse, until_first
+from steadytap_service.sessions.session import Session
+from steadytap_service.sessions.watching import subscription
 
 router = APIRouter()
 

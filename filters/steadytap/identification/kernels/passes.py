@@ -1,8 +1,8 @@
 """`X w` and `X^H r`, where row `n` of `X` is the window of `line` from `n * channels` on. `X` is never built."""
 
 from steadytap.arrays import Doubles, Samples
-from steadytap.kernels.jit import kernel
-from steadytap.kernels.simd import DOUBLE_LANES, f64, fma, load, splat, store, total
+from steadytap.compiler.jit import kernel
+from steadytap.compiler.simd import DOUBLE_LANES, f64, fma, load, splat, store, total
 
 
 @kernel

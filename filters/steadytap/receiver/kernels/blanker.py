@@ -1,9 +1,9 @@
 """Impulse blanking. In an equalizer the impulses are in `x`, where correntropy cannot see them."""
 
 from steadytap.arrays import Floats
-from steadytap.kernels.jit import inline
-from steadytap.kernels.scalar import clamp
-from steadytap.kernels.simd import f32, fma, highest, larger, load, next_vector, splat, store, total
+from steadytap.compiler.jit import inline
+from steadytap.compiler.scalar import clamp
+from steadytap.compiler.simd import f32, fma, highest, larger, load, next_vector, splat, store, total
 from steadytap.receiver.kernels.state import Blanker, Stages
 
 # No sample below this many times the mean power is an impulse.

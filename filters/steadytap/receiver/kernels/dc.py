@@ -5,8 +5,8 @@ Kalman filter that learns most where the signal is quiet, and starts over when t
 Nothing is subtracted until its estimate is significant, so a signal without DC passes untouched.
 """
 
-from steadytap.kernels.jit import inline
-from steadytap.kernels.scalar import clamp, power_of
+from steadytap.compiler.jit import inline
+from steadytap.compiler.scalar import clamp, power_of
 from steadytap.receiver.kernels.state import DcTracker
 
 _MEMORY_SYMBOLS = 65536.0

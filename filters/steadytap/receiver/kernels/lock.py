@@ -1,7 +1,7 @@
 """Lock detection, from the symbols alone, and the schedule of attempts to acquire."""
 
-from steadytap.kernels.jit import inline
-from steadytap.kernels.state import TICK
+from steadytap.adaptive.kernels.state import TICK
+from steadytap.compiler.jit import inline
 from steadytap.receiver.kernels.state import (
     ACQUIRE,
     LOCK,

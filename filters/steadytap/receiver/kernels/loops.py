@@ -2,11 +2,11 @@
 
 from math import pi, sqrt
 
+from steadytap.adaptive.kernels.state import TICK
 from steadytap.arrays import Samples
-from steadytap.kernels.jit import inline
-from steadytap.kernels.scalar import clamp, lesser, power_of
-from steadytap.kernels.simd import c64, f32, fma
-from steadytap.kernels.state import TICK
+from steadytap.compiler.jit import inline
+from steadytap.compiler.scalar import clamp, lesser, power_of
+from steadytap.compiler.simd import c64, f32, fma
 from steadytap.receiver.kernels.mixer import tune_oscillator, wrapped
 from steadytap.receiver.kernels.state import CLOCK_RANGE, Loops, Stages, Sums
 

@@ -2,8 +2,8 @@
 
 from math import cos, floor, pi, sin
 
-from steadytap.kernels.jit import inline, routine
-from steadytap.kernels.simd import f32, fma, load, next_vector, splat, store
+from steadytap.compiler.jit import inline, routine
+from steadytap.compiler.simd import f32, fma, load, next_vector, splat, store
 from steadytap.receiver.kernels.state import Stages
 
 

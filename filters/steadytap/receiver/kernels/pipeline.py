@@ -4,11 +4,11 @@ A block of input is treated only when the symbol loop has run out of history. So
 the same order, however the input is cut, and later ones may steer earlier ones.
 """
 
+from steadytap.adaptive.kernels.intake import is_valid
+from steadytap.adaptive.kernels.state import SMALLEST, TICK
 from steadytap.arrays import Floats, Samples
-from steadytap.kernels.intake import is_valid
-from steadytap.kernels.jit import inline, kernel, routine
-from steadytap.kernels.simd import f32
-from steadytap.kernels.state import SMALLEST, TICK
+from steadytap.compiler.jit import inline, kernel, routine
+from steadytap.compiler.simd import f32
 from steadytap.receiver.kernels.blanker import blank, measure_block
 from steadytap.receiver.kernels.dc import follow_dc
 from steadytap.receiver.kernels.loops import follow_doppler

@@ -1,9 +1,9 @@
 """Polyphase filtering: down to two samples a symbol, and then the matched filter at the recovered timing."""
 
 from steadytap.arrays import Floats, Samples
-from steadytap.kernels.jit import inline, kernel, routine
-from steadytap.kernels.scalar import clamp
-from steadytap.kernels.simd import LANES, c64, f32, fma, load, next_vector, splat, store, total
+from steadytap.compiler.jit import inline, kernel, routine
+from steadytap.compiler.scalar import clamp
+from steadytap.compiler.simd import LANES, c64, f32, fma, load, next_vector, splat, store, total
 from steadytap.receiver.kernels.mixer import backwards
 from steadytap.receiver.kernels.state import Stages
 

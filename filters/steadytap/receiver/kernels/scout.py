@@ -6,9 +6,9 @@ correlated at every position. The few positions that pass are then correlated co
 
 from math import atan2, floor, pi, sqrt
 
-from steadytap.kernels.jit import inline, routine
-from steadytap.kernels.scalar import power_of
-from steadytap.kernels.simd import LANES, c64, f32, fma, load, splat, store
+from steadytap.compiler.jit import inline, routine
+from steadytap.compiler.scalar import power_of
+from steadytap.compiler.simd import LANES, c64, f32, fma, load, splat, store
 from steadytap.receiver.kernels.mixer import backwards
 from steadytap.receiver.kernels.resampler import read_matched
 from steadytap.receiver.kernels.state import Stages

@@ -5,9 +5,9 @@ from math import sqrt
 import numpy as np
 
 from steadytap.arrays import Floats, Samples
-from steadytap.kernels.jit import inline, kernel, routine
-from steadytap.kernels.scalar import clamp, lesser, power_of
-from steadytap.kernels.simd import c64, f32
+from steadytap.compiler.jit import inline, kernel, routine
+from steadytap.compiler.scalar import clamp, lesser, power_of
+from steadytap.compiler.simd import c64, f32
 from steadytap.receiver.kernels.state import Slicer
 
 EIGHTH_TURN = complex(sqrt(0.5), sqrt(0.5))

@@ -9,10 +9,10 @@ Positions are indices into it.
 
 from typing import Annotated
 
+from steadytap.adaptive.kernels.state import Core
 from steadytap.arrays import Floats, Samples
-from steadytap.kernels.bundle import Bundle
-from steadytap.kernels.record import Range, Record, Single
-from steadytap.kernels.state import Core
+from steadytap.compiler.bundle import Bundle
+from steadytap.compiler.record import Range, Record, Single
 
 SEARCHING, VERIFYING, LOCKED = range(3)
 NO_REQUEST, LOCK, UNLOCK, ACQUIRE, PREAMBLE, OUTPUT_FULL = range(6)

@@ -2,15 +2,15 @@
 
 from math import inf, nan, sqrt
 
+from steadytap.adaptive.kernels.control import check_weights
+from steadytap.adaptive.kernels.features import slot_of, window_of, write_features
+from steadytap.adaptive.kernels.loop import finish_outputs, tally, write_record
+from steadytap.adaptive.kernels.state import LAP, RECURSIVE, TICK
+from steadytap.adaptive.kernels.update import learn, no_move, predict, settle
 from steadytap.arrays import Floats
-from steadytap.kernels.control import check_weights
-from steadytap.kernels.features import slot_of, window_of, write_features
-from steadytap.kernels.jit import inline, routine
-from steadytap.kernels.loop import finish_outputs, tally, write_record
-from steadytap.kernels.scalar import clamp, lesser, power_of
-from steadytap.kernels.simd import c64, f32, fma
-from steadytap.kernels.state import LAP, RECURSIVE, TICK
-from steadytap.kernels.update import learn, no_move, predict, settle
+from steadytap.compiler.jit import inline, routine
+from steadytap.compiler.scalar import clamp, lesser, power_of
+from steadytap.compiler.simd import c64, f32, fma
 from steadytap.receiver.kernels.lock import is_trusted, judge_run, schedule_attempt
 from steadytap.receiver.kernels.loops import (
     follow_carrier,

@@ -1,0 +1,1 @@
+"""The `steadytap` command, with its live sources and its reports."""

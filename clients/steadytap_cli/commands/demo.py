@@ -1,0 +1,99 @@
+"""`steadytap demo`"""
+
+import time
+import webbrowser
+from contextlib import suppress
+from typing import Any
+
+import click
+import numpy as np
+
+from steadytap import simulation
+from steadytap.analysis.scoring import nmse_db, score_symbols
+from steadytap.arrays import Samples
+from steadytap.output import Output
+from steadytap_cli.display import in_db, table
+from steadytap_cli.local import local_server
+from steadytap_client.client import Client
+
+_SYMBOLS, _SAMPLES = 60_000, 400_000
+_RECEIVER = {"constellation": "16qam", "sample_rate": 4e6, "symbol_rate": 1e6}
+_RECEIVERS: dict[str, dict[str, Any]] = {
+    "MCCC-CVKW (default)": {"receiver": _RECEIVER},
+    "NLMS, no blanker": {"algorithm": "nlms", "receiver": _RECEIVER | {"blanking": False}},
+}
+_FILTERS = {
+    "MCCC-CVKW (default)": "mccc-cvkw",
+    "RGKLMS": "rgklms",
+    "RGKLMS with CVKW": "rgklms-cvkw",
+    "NLMS": "nlms",
+}
+
+
+def _stream(client: Client, settings: dict[str, Any], x: Samples, d: Samples | None = None) -> tuple[Output, str]:
+    with client.stream(client.create_session(**settings)["id"]) as stream:
+        started = time.perf_counter()
+        output = stream.process(x, d)
+    return output, f"{len(x) / (time.perf_counter() - started) / 1e6:.1f} MS/s"
+
+
+def _receivers(client: Client) -> str:
+    sent = simulation.random_symbols(np.random.default_rng(1), _SYMBOLS, "16qam")
+    x, rows = (
+        simulation.link(sent, impulse_rate=1 / 400),
+        [("Blind receiver", "MER", "symbol errors", "locked at", "rate")],
+    )
+    for name, settings in _RECEIVERS.items():
+        output, rate = _stream(client, settings, x)
+        score = score_symbols(output.prediction, sent, _SYMBOLS // 4)
+        lock = next((f"symbol {event.output_index}" for event in output.events if event.type == "lock"), "never")
+        rows.append((name, in_db(score.mer_db), f"{score.symbol_errors:.2%}", lock, rate))
+    return table(rows)
+
+
+def _filters(client: Client) -> tuple[str, Output]:
+    systems = [
+        simulation.system(_SAMPLES, nonlinear=nonlinear, noise="alpha-stable", alpha=1.2) for nonlinear in (False, True)
+    ]
+    rows, outputs, late = [("Filter", "FIR channel", "amplifier", "rate")], [], slice(_SAMPLES // 2, None)
+    for name, algorithm in _FILTERS.items():
+        errors = []
+        for system in systems:
+            output, rate = _stream(client, {"algorithm": algorithm, "taps": 8}, system.x, system.d)
+            errors.append(in_db(nmse_db(output.prediction[late] - system.clean[late], system.clean[late])))
+            outputs.append(output)
+        rows.append((name, errors[0], errors[1], rate))
+    return table(rows), outputs[0]
+
+
+def _around_an_impulse(output: Output) -> str:
+    worst = 1000 + int(np.argmax(np.abs(output.error[1000:5000])))
+    rows = [
+        (str(n), f"{output.prediction[n]:.3f}", f"{output.error[n]:.3f}", f"{output.kernel_width[n]:.4f}")
+        for n in range(worst - 2, worst + 3)
+    ]
+    return table([("Sample", "prediction", "error", "kernel width"), *rows])
+
+
+@click.command("demo")
+@click.option("--watch", is_flag=True, help="Open the live page on a simulated signal, and run until Ctrl-C.")
+def command(watch: bool) -> None:
+    """Start a private server, stream impulsive signals through it, and compare. Nothing is tuned."""
+    click.echo("Starting a server. The first start compiles the kernels, which takes about half a minute.")
+    with local_server() as server, Client(server.url) as client:
+        if watch:
+            page = f"{server.url}/#simulate"
+            click.echo(f"The live page is at {page} (Ctrl-C stops the server).")
+            webbrowser.open(page)
+            with suppress(KeyboardInterrupt):
+                server.process.wait()
+            return
+        click.echo("\n16-QAM with echoes, carrier and clock offset, and impulses 26 dB up on one sample in 400:\n")
+        click.echo(_receivers(client))
+        comparison, output = _filters(client)
+        click.echo("\nIdentification in alpha-stable noise (alpha 1.2). NMSE against the noise-free output:\n")
+        click.echo(comparison)
+        click.echo(
+            "\nWhat came back from MCCC-CVKW around an impulse. The kernel stays narrow, so the impulse is ignored:\n"
+        )
+        click.echo(_around_an_impulse(output))

@@ -1,0 +1,188 @@
+"""`steadytap stream`"""
+
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic import BaseModel
+
+from steadytap.config import FilterConfig, ReceiverConfig
+from steadytap.config.ranges import Rate
+from steadytap.protocol.json_arrays import to_json
+from steadytap.recordings import FORMATS, Recording, formats_of, is_raw
+from steadytap_cli.destinations import check_destinations
+from steadytap_cli.options import options_of, server_options
+from steadytap_cli.reports import check_report_name
+from steadytap_cli.reports.history import StreamHistory
+from steadytap_cli.sources import SourceOptions, open_source, side_by_side
+from steadytap_cli.streaming.configuration import complete, continued, files_of, given_settings
+from steadytap_cli.streaming.feed import Feed
+from steadytap_cli.streaming.sink import Sink
+from steadytap_cli.streaming.tally import Tally, summary_rows, summary_text
+from steadytap_client.client import Client
+from steadytap_client.errors import SteadytapError
+
+Options = dict[str, Any]
+Session = dict[str, Any]
+
+
+class _StatedRate(BaseModel):
+    """A radio has to be told its rate before the rest of the settings can be completed and checked."""
+
+    sample_rate: Rate | None
+
+
+def _existing_session(client: Client, session_id: str | None, may_create: bool) -> Session | None:
+    try:
+        session: Session | None = client.session(session_id) if session_id else None
+    except SteadytapError as error:
+        if error.status != 404 or not may_create:
+            raise
+        return None
+    return session
+
+
+def _open_input(locations: tuple[str, ...], receiver: dict[str, Any] | None, options: Options) -> Recording:
+    if receiver is not None and len(locations) > 1:
+        raise click.UsageError("a receiver takes one source, x")
+    if len(locations) > 2 or locations == ("-", "-"):
+        raise click.UsageError("a filter takes two different sources, x and d")
+    if (
+        receiver is None
+        and len(locations) == 1
+        and is_raw(locations[0], options["format"])
+        and not options["interleaved"]
+    ):
+        raise click.UsageError(
+            "a filter needs x and d: give a second file, or --interleaved if this one holds x, d records. "
+            "For symbols from a radio signal, give --constellation and --symbol-rate"
+        )
+    rate = _StatedRate(sample_rate=options["sample_rate"] or (receiver or {}).get("sample_rate")).sample_rate
+    tuning = {name: options[name] for name in ("live", "frequency", "gain", "ppm")}
+    signals = 2 if receiver is None and len(locations) == 1 else 1
+    opened = [
+        open_source(location, SourceOptions(format, rate, **tuning), signals)
+        for location, format in zip(locations, formats_of(locations, options["format"]), strict=True)
+    ]
+    source = side_by_side(*opened) if len(opened) == 2 else opened[0]
+    source.sample_rate = rate if options["sample_rate"] else source.sample_rate or rate
+    return source
+
+
+def _prepare(
+    client: Client, locations: tuple[str, ...], options: Options
+) -> tuple[Recording, FilterConfig, Session | None]:
+    """The source, the settings that go with it, and the session if it is one that goes on."""
+    settings = given_settings(options["config"], options)
+    session = _existing_session(client, options["session_id"], may_create=bool(settings))
+    receiver = session["config"]["receiver"] if session else settings.get("receiver")
+    source = _open_input(locations, receiver, options)
+    config = continued(session, settings, source.sample_rate) if session else complete(settings, source.sample_rate)
+    return source, config, session
+
+
+def _conclude(
+    source: Recording, session: Session, tally: Tally, history: StreamHistory | None, options: Options
+) -> None:
+    summary = tally.summary(session)
+    click.echo(to_json(summary) if options["as_json"] else summary_text(summary), err=options["output"] == "-")
+    if history and tally.samples:
+        from steadytap_cli.reports.stream import write_stream_report
+
+        write_stream_report(
+            options["report"], source, summary_rows(summary), history, tally.tail, session["impulse_response"]
+        )
+
+
+@click.command("stream")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE [D_SOURCE]")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Raw (.cf32, .cs16, ...), .npy, .csv, .sigmf-meta, or - for standard output.",
+)
+@click.option(
+    "--fields",
+    help="Which of prediction, error, kernel_width, decision to write. [default: all to .npy and .csv, else one]",
+)
+@click.option(
+    "--format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="The input's, if its name does not say.",
+)
+@click.option("--interleaved", is_flag=True, help="One raw input holds x, d records.")
+@click.option("--report", metavar="FILE", help="Write plots to an .html or .png file.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@click.option(
+    "--tail",
+    type=click.IntRange(1, 10**7),
+    default=5000,
+    show_default=True,
+    help="Outputs that the summary's error covers.",
+)
+@click.option("--samples", "limit", type=click.IntRange(1), help="Stop after this many input samples.")
+@click.option("--progress/--no-progress", default=None, help="Show rate, lock, MER and drops. [default: on a terminal]")
+@click.option(
+    "--live/--no-live",
+    default=None,
+    help="Drop what cannot be kept up with. [default: for a radio, not for a file]",
+)
+@click.option("--frequency", type=float, help="rtl_tcp: tune to this many Hz.")
+@click.option("--gain", type=click.FloatRange(-10, 100), help="rtl_tcp: a fixed gain in dB.")
+@click.option("--ppm", type=click.IntRange(-1000, 1000), help="rtl_tcp: the frequency correction.")
+@server_options
+@click.option(
+    "--session",
+    "session_id",
+    metavar="ID",
+    help="Continue this session; with settings, create it if need be.",
+)
+@click.option("--name", default="", help="A label for a new session.")
+@click.option("--delete", is_flag=True, help="Delete the session at the end.")
+@click.option("--config", metavar="JSON|FILE", help="Settings as JSON; the options below go on top.")
+@options_of(FilterConfig, without={"receiver"})
+@options_of(ReceiverConfig)
+def command(sources: tuple[str, ...], **options: Any) -> None:
+    """Stream samples through a session of a running server.
+
+    A filter takes x and d: two files, or one table or array with both. With --constellation and --symbol-rate
+    the session is a receiver, and takes x alone. --training, and a --constellation of your own, are files.
+
+    \b
+    A SOURCE is one of:
+      a file       .cu8 .cs8 .cs16 .cf32 .cf64 .wav .sigmf-meta .sigmf .npy .csv .mat
+      -            standard input, with --format
+      rtl_tcp://HOST:PORT
+      zmq+sub://HOST:PORT or zmq+pull://HOST:PORT, for GNU Radio's PUB and PUSH sinks
+    """
+    check_report_name(options["report"])
+    check_destinations([options["output"], options["report"]], [*sources, *files_of(options)])
+    with ExitStack() as cleanup:
+        client = cleanup.enter_context(Client(options["server"], options["token"]))
+        source, config, session = _prepare(client, sources, options)
+        sink = Sink(options["output"], options["fields"], config) if options["output"] else None
+        name = options["name"] or Path(source.name).name[:200].encode(errors="replace").decode()
+        session = session or client.create_session(**config.model_dump(), id=options["session_id"], name=name)
+        if options["delete"]:
+            cleanup.callback(client.delete, session["id"])
+        stream = cleanup.enter_context(client.stream(session["id"], format=source.format))
+        output_rate = config.receiver.symbol_rate if config.receiver else source.sample_rate
+        write = cleanup.enter_context(sink.open(output_rate)) if sink else None
+
+        tally = Tally(config.receiver is not None, options["tail"], session)
+        history = StreamHistory(config) if options["report"] else None
+        feed = Feed(source, tally, history, options["limit"])
+        for output in feed.outputs(stream, options["progress"]):
+            if write:
+                write(output)
+        with suppress(SteadytapError):
+            session = client.session(session["id"])
+    _conclude(source, session, tally, history, options)
+    if feed.failure:
+        raise feed.failure
+    if not tally.samples:
+        raise click.ClickException(f"{source.name} gave no samples")
+    if session["status"].startswith("diverged"):
+        raise click.ClickException(session["status"])

@@ -1,0 +1,92 @@
+"""Where `steadytap stream` gets samples: a file, standard input, `rtl_tcp`, or GNU Radio over ZeroMQ."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from steadytap.arrays import Samples
+from steadytap.protocol.formats import ENCODINGS
+from steadytap.recordings import Gap, Recording, RecordingError, common_rate, open_recording
+from steadytap.recordings.raw import decode_stream
+from steadytap_cli.sources.live import drained
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    format: str | None = None
+    sample_rate: float | None = None
+    #: Whether to drop what cannot be kept up with. `None` leaves it to the kind of source.
+    live: bool | None = None
+    frequency: float | None = None
+    gain: float | None = None
+    ppm: int | None = None
+
+
+def _open_stdin(options: SourceOptions, signals: int) -> Recording:
+    if options.format not in ENCODINGS:
+        raise RecordingError(f"standard input needs --format: {', '.join(ENCODINGS)} (rtl_sdr gives cu8)")
+    blocks = decode_stream(partial(os.read, sys.stdin.fileno()), ENCODINGS[options.format], "standard input", signals)
+    return Recording("standard input", blocks, format="cf32" if options.format == "cf64" else options.format)
+
+
+def open_source(location: str, options: SourceOptions, signals: int = 1) -> Recording:
+    """A live source gives an empty block whenever it has been quiet for a moment."""
+    scheme, _, address = location.partition("://")
+    live = options.live
+    is_dongle = bool(address) and scheme in ("rtl_tcp", "rtl-tcp")
+    if not is_dongle and (options.frequency, options.gain, options.ppm) != (None, None, None):
+        raise RecordingError(
+            f"--frequency, --gain and --ppm tune an rtl_tcp source, not {location}; "
+            "--frequency-offset says where the signal sits in a recording"
+        )
+    if address and signals != 1:
+        raise RecordingError(f"{location} gives one signal: set up a receiver (--constellation, --symbol-rate)")
+    if is_dongle:
+        from steadytap_cli.sources.rtl_tcp import open_rtl_tcp
+
+        recording, live = open_rtl_tcp(address, options), live is not False
+    elif address and scheme in ("zmq", "zmq+sub", "zmq+pull"):
+        from steadytap_cli.sources.zeromq import open_zeromq
+
+        recording = open_zeromq(address, scheme == "zmq+pull", options.format or "cf32")
+        live = live if scheme == "zmq+pull" else live is not False
+    elif address:
+        raise RecordingError(f"{location} is no known source; use rtl_tcp://, zmq+sub:// or zmq+pull://")
+    else:
+        is_stdin = location == "-"
+        recording = (
+            _open_stdin(options, signals) if is_stdin else open_recording(location, options.format, signals=signals)
+        )
+        if stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode) if is_stdin else not Path(location).is_fifo():
+            return recording
+    recording.blocks = drained(recording.blocks, live, options.sample_rate or recording.sample_rate)
+    return recording
+
+
+def side_by_side(x: Recording, d: Recording) -> Recording:
+    """One recording of two signals, from two of one."""
+    same_format = x.format if x.format == d.format else "cf32"
+    return Recording(x.name, _paired(x, d), x.length or d.length, common_rate([x, d]), format=same_format)
+
+
+def _paired(x: Recording, d: Recording) -> Iterator[Samples | Gap]:
+    waiting, count = [np.zeros((0, 1), np.complex64)] * 2, 0
+    while True:
+        side = int(len(waiting[0]) > 0)
+        block = next((x, d)[side].blocks, None)
+        if isinstance(block, Gap):
+            raise RecordingError(f"{(x, d)[side].name} has lost samples, so x and d no longer line up")
+        if block is None:
+            if len(waiting[1 - side]) or any(isinstance(rest, Gap) or len(rest) for rest in (x, d)[1 - side].blocks):
+                raise RecordingError(f"x and d differ in length: {(x, d)[side].name} ends first, after {count} samples")
+            return
+        waiting[side] = block
+        common = min(map(len, waiting))
+        yield np.stack([signal[:common, 0] for signal in waiting]).T
+        waiting, count = [signal[common:] for signal in waiting], count + common

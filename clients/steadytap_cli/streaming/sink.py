@@ -1,0 +1,45 @@
+"""The output file of `steadytap stream`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from steadytap.config import FilterConfig
+from steadytap.output import DECISION_RECORD, RECORD, Output
+from steadytap.protocol.wire import choose_fields
+from steadytap.recordings.writers import check_fields, holds_columns, holds_integers, open_writer
+
+# Symbols have unit power, so in an integer format the outer ones would lie beyond full scale.
+_INTEGER_SYMBOL_LEVEL = 0.25
+
+
+class Sink:
+    """Which fields go where. Making one checks that they fit the format; nothing is written until it is opened."""
+
+    def __init__(self, destination: str, fields: str | None, config: FilterConfig) -> None:
+        decisions = bool(config.receiver and config.receiver.decisions)
+        available = DECISION_RECORD if decisions else RECORD
+        default = None if holds_columns(destination) else "decision" if decisions else "prediction"
+        self._destination, self._fields = destination, list(choose_fields(available, fields or default))
+        self._record = np.dtype([(name, available[name]) for name in self._fields])
+        self._is_integer, self._level = holds_integers(destination), _INTEGER_SYMBOL_LEVEL if config.receiver else 1
+        self._clipped = 0
+        check_fields(destination, self._record)
+
+    def _within_full_scale(self, records: NDArray[np.void]) -> NDArray[np.void]:
+        """An error without a reference is NaN, which becomes zero."""
+        parts = np.nan_to_num(self._level * np.ascontiguousarray(records[self._fields[0]]).view(np.float32))
+        self._clipped += int((np.abs(parts).reshape(-1, 2) > 1).any(axis=1).sum())
+        return np.clip(parts, -1, 1).view(self._record)
+
+    @contextmanager
+    def open(self, sample_rate: float | None) -> Iterator[Callable[[Output], None]]:
+        with open_writer(self._destination, self._record, sample_rate) as write:
+            yield lambda output: write(
+                self._within_full_scale(output.records) if self._is_integer else output.records[self._fields]
+            )
+        if self._clipped:
+            click.echo(f"Warning: {self._clipped:,} outputs were clipped at full scale; .cf32 keeps them", err=True)

@@ -1,0 +1,231 @@
+"""The adaptive core as Python sees it: its memory, its settings and its weights.
+
+A plain filter and a receiver's equalizer both own one.
+"""
+
+from math import log10, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from steadytap.adaptive.kernels.features import expand, refresh_line
+from steadytap.adaptive.kernels.level import LEVEL_TICKS
+from steadytap.adaptive.kernels.loop import apply_settings, start_from_weights
+from steadytap.adaptive.kernels.state import LAP, LARGEST, TICK, Core, Lane, Settings, State
+from steadytap.arrays import Complexes, Floats, Samples, aligned_zeros, as_samples
+from steadytap.compiler.record import new
+from steadytap.compiler.simd import LANES
+from steadytap.config import FilterConfig
+from steadytap.config.choices import Features, Update, Width, code_of
+from steadytap.config.terms import (
+    MAX_FACTORS,
+    UNIT_KERNEL_PARAMETER,
+    count_base_channels,
+    is_linear,
+    is_split,
+    list_terms,
+)
+from steadytap.state.snapshot import Parts, SnapshotError
+
+# The automatic step's range. An equalizer that follows its own decisions must stay closer to its solution.
+_STEPS, _EQUALIZER_STEPS = (0.5, 0.001), (0.2, 0.004)
+# Samples for each weight behind a model that seeds a filter.
+_SETTLED_AGE = 200
+
+
+def _given_scale(config: FilterConfig) -> float:
+    if config.kernel_parameter is not None:
+        return sqrt(UNIT_KERNEL_PARAMETER / config.kernel_parameter)
+    # A receiver's gain control delivers unit power.
+    return config.input_scale or (1.0 if config.receiver else 0.0)
+
+
+def _allocate(config: FilterConfig) -> Core:
+    terms = list_terms(config)
+    factors = np.full((len(terms), MAX_FACTORS, 3), -1, np.int64)
+    for row, term in zip(factors, terms, strict=True):
+        row[: len(term.factors)] = np.reshape(term.factors, (-1, 3))
+    size, inputs = config.weight_count, config.inputs_per_output
+    padded = -(-size // LANES) * LANES
+    memory = config.taps + (config.cross_lags if config.cross_degree else 0)
+    frame = size // config.taps
+    first_step, last_step = _EQUALIZER_STEPS if config.receiver else _STEPS
+    settings = new(
+        Settings,
+        basis=code_of(Features, "linear" if is_linear(config) else config.features),
+        split=is_split(config),
+        base_channels=count_base_channels(config),
+        channels=count_base_channels(config) + len(terms),
+        inputs=inputs,
+        frame=frame,
+        memory=memory,
+        weights=size,
+        scale_free=is_linear(config) and not config.dc,
+        input_scale=_given_scale(config),
+        width_rule=code_of(Width, config.width),
+        update=code_of(Update, config.update),
+        first_step=first_step,
+        last_step=last_step,
+    )
+    recursive = config.update == "recursive"
+    main, challenger = (new(Lane, forgetting=1, width=np.inf) for _ in range(2))
+    line_inputs, targets = np.zeros((memory + LAP) * inputs, np.complex64), np.zeros(LAP, np.complex64)
+    return Core(
+        settings=settings,
+        state=new(State, quiet=memory),
+        main=main,
+        challenger=challenger,
+        weights=aligned_zeros(2, padded, np.float32),
+        challenger_weights=aligned_zeros(2, padded, np.float32),
+        padding_mask=(np.arange(LANES) >= padded - size).astype(np.float32).reshape(1, LANES),
+        inputs=line_inputs,
+        input_parts=line_inputs.view(np.float32).reshape(1, -1),
+        line=aligned_zeros(2, LANES + (memory + LAP) * frame, np.float32),
+        factors=factors,
+        coefficients=np.array([term.coefficient for term in terms], np.float32),
+        levels=np.zeros(LEVEL_TICKS),
+        inverse=aligned_zeros(2 * size * recursive, padded * recursive, np.float64),
+        scratch=aligned_zeros(4, padded * recursive, np.float64),
+        references=np.zeros(LAP, np.complex64),
+        targets=targets,
+        target_parts=targets.view(np.float32),
+        squares=np.zeros((2, TICK), np.float32),
+        unheard=np.zeros((TICK, 5), np.float32),
+    )
+
+
+def decibels(power: float, reference: float) -> float | None:
+    return 10 * log10(power / reference) if 0 < power < np.inf and 0 < reference < np.inf else None
+
+
+class AdaptiveCore:
+    def __init__(self, config: FilterConfig) -> None:
+        self.memory = _allocate(config)
+        self.configure(config)
+
+    def configure(self, config: FilterConfig) -> None:
+        """Take over the settings that may change between calls."""
+        self.config = config
+        settings, state = self.memory.settings, self.memory.state
+        if settings.step_size != (config.step_size or 0):
+            state.diverged = False
+        settings.step_size = config.step_size or 0
+        settings.forgetting_factor = config.forgetting_factor or 0
+        settings.kernel_width = config.kernel_width or 0
+        settings.automatic = config.step_size is None and config.forgetting_factor is None
+        settings.frozen = config.frozen
+        apply_settings(self.memory)
+
+    @property
+    def weights(self) -> Complexes:
+        """`[tap, channel]`, newest tap first, for features of `x / input_scale`."""
+        real, imag = self.memory.weights[:, -self.memory.settings.weights :].astype(np.float64)
+        return np.ascontiguousarray((real + 1j * imag).reshape(self.config.taps, -1)[::-1])
+
+    def seed(self, weights: ArrayLike) -> None:
+        """Start from weights that are already good, with the small step of a settled filter."""
+        settings, given = self.memory.settings, np.asarray(weights, np.complex128)
+        shape = (self.config.taps, settings.frame)
+        if given.shape != shape or not (np.abs(given) < LARGEST).all():
+            raise ValueError(f"weights must be finite, with the shape {shape}; theirs is {given.shape}")
+        if settings.input_scale == 0:
+            raise ValueError("weights belong to a scale: set input_scale before seeding a filter")
+        oldest_first = given[::-1].ravel()
+        self.memory.weights[:, -settings.weights :] = oldest_first.real, oldest_first.imag
+        self.restart_from(samples=_SETTLED_AGE * self.config.weight_count)
+
+    def restart_from(self, samples: int, error_rms: float = 0.0) -> None:
+        """Adapt as if the present weights had been learnt from this many samples, with this error if known."""
+        start_from_weights(self.memory, float(samples), float(error_rms))
+
+    @property
+    def impulse_response(self) -> Complexes:
+        """The response to a small signal: the weights of the features that are linear near zero."""
+        settings = self.memory.settings
+        frames = self.weights[:, : settings.inputs * settings.channels].reshape(self.config.taps, settings.inputs, -1)
+        channels = frames[:, ::-1].reshape(-1, settings.channels) / (self.memory.state.scale or 1.0)
+        if not settings.split:
+            return np.array(channels[:, 0])
+        if self.config.order == 0:
+            return np.zeros(len(channels), np.complex128)
+        # A real input leaves the weights of Im u at zero, and then Re u carries the whole response.
+        of_real, of_imag = channels[:, 2:4].T * sqrt(2 * UNIT_KERNEL_PARAMETER)
+        return np.array((of_real - 1j * of_imag) / 2 if of_imag.any() else of_real)
+
+    def clear_line(self) -> None:
+        """Empty the delay line, and learn nothing until it has filled again."""
+        memory = self.memory
+        memory.inputs[: memory.settings.memory + memory.state.outputs % LAP] = 0
+        memory.state.hold = memory.settings.memory - 1
+        refresh_line(memory)
+
+    def skip_to(self, outputs: int) -> None:
+        """Count on from this output, with an empty delay line."""
+        memory = self.memory
+        memory.state.outputs = outputs
+        memory.inputs[:] = memory.line[:] = 0
+        memory.squares[:] = np.inf
+        for lane in (memory.main, memory.challenger):
+            lane.count = lane.imaginary = lane.error_energy = lane.reference_energy = lane.feature_energy = 0
+        refresh_line(memory)
+
+    @property
+    def feedback_line(self) -> Floats:
+        """The past decisions in the delay line, one for each frame; empty without decision feedback."""
+        settings = self.memory.settings
+        fed_back = self.memory.line[:, LANES + settings.frame - 1 :: settings.frame]
+        return fed_back if settings.frame > settings.inputs * settings.channels else fed_back[:, :0]
+
+    def divergence(self) -> str | None:
+        if not self.memory.state.diverged:
+            return None
+        return f"diverged: step_size {self.config.step_size:g} is too large for this input; lower it or leave it out"
+
+    def metrics(self) -> dict[str, Any]:
+        state, main, settings = self.memory.state, self.memory.main, self.memory.settings
+        recursive = self.config.update == "recursive"
+        step = main.step
+        if self.config.update == "gradient" and step > 0:
+            step /= main.floor * (state.scale**2 if settings.scale_free and state.scale else 1)
+        measured = main.measured > 0 or self.config.width == "none"
+        return {
+            "kernel_width": main.width if measured and np.isfinite(main.width) else None,
+            "step_size": None if recursive else self.config.step_size or (step if state.ticks else None),
+            "forgetting_factor": main.forgetting if recursive else None,
+            "rejected": main.rejected,
+        }
+
+    def parts(self) -> Parts:
+        """What a snapshot holds. The features are not among it, since they follow from the inputs."""
+        memory, size = self.memory, self.memory.settings.weights
+        return {
+            "filter": memory.state,
+            "main": memory.main,
+            "challenger": memory.challenger,
+            "weights": memory.weights[:, -size:],
+            "challenger_weights": memory.challenger_weights[:, -size:],
+            "inputs": memory.inputs,
+            "feedback": self.feedback_line,
+            "levels": memory.levels,
+            "squares": memory.squares,
+            "inverse": memory.inverse[:, -size:],
+        }
+
+    def resume(self) -> None:
+        """Check what a snapshot has put in, and rebuild what follows from it."""
+        memory = self.memory
+        for name, part in self.parts().items():
+            if isinstance(part, np.ndarray) and name != "squares" and not np.isfinite(part).all():
+                raise SnapshotError(f"snapshot state.{name} holds a value that is not finite")
+        if memory.state.diverged and self.config.step_size is None:
+            raise SnapshotError("snapshot state.filter.diverged must be false without a step_size")
+        refresh_line(memory)
+
+
+def feature_channels(config: FilterConfig, x: ArrayLike) -> Samples:
+    """`[sample, channel]`: the features that a filter with this `input_scale` computes from finite samples."""
+    samples, core = as_samples(x, "x"), AdaptiveCore(config).memory
+    channels = np.empty((len(samples), core.settings.channels), np.complex64)
+    expand(core, samples, channels)
+    return channels

@@ -1,0 +1,125 @@
+"""Everything that the filter's kernels work on: settings, which they only read, and state."""
+
+from math import inf
+from typing import Annotated
+
+from steadytap.arrays import Doubles, Floats, Integers, Samples
+from steadytap.compiler.bundle import Bundle
+from steadytap.compiler.record import Range, Record, Single
+from steadytap.config.choices import Features, Update, Width, code_of
+
+# The width and the step move at every TICK-th output, counted from the first, so that chunking cannot move them.
+TICK = 32
+# The delay line moves back to the start of its buffer after this many outputs.
+LAP = 256
+# The number format's limits: a smaller sample is silence, and a larger one is invalid.
+SMALLEST, LARGEST = 1e-15, 1e15
+
+LINEAR, GAUSSIAN = (code_of(Features, name) for name in ("linear", "reduced_gaussian"))
+NO_WIDTH, CVKW = (code_of(Width, name) for name in ("none", "cvkw"))
+GRADIENT, RECURSIVE = (code_of(Update, name) for name in ("gradient", "recursive"))
+NO_EVENT, RESCALED, DIVERGED = range(3)
+
+Unbounded = Annotated[Single, Range(0, inf)]
+
+
+class Settings(Record):
+    """A step, width or scale of zero sets itself."""
+
+    basis: int
+    split: bool  # real and imaginary parts have features of their own
+    base_channels: int
+    channels: int  # features of one input
+    inputs: int  # inputs for each output
+    frame: int  # how far the delay line moves for each output
+    memory: int  # outputs for which an input stays in the delay line, cross terms included
+    weights: int  # without the padding to whole vectors
+    scale_free: bool  # the features are linear in the input, so weights survive a change of scale
+    input_scale: float
+    width_rule: int
+    kernel_width: float
+    update: int
+    step_size: float
+    forgetting_factor: float
+    automatic: bool  # neither a step nor a forgetting factor was given
+    first_step: float
+    last_step: float
+    frozen: bool
+
+
+class Lane(Record):
+    """One set of weights with its width and step. There are two: the filter, and its challenger."""
+
+    # gain = step * g * e / max(share * |phi|^2, floor)
+    step: Single  # for the recursive update, how much a sample counts
+    share: Single
+    floor: Single
+    forgetting: Annotated[float, Range(0.5, 1)]
+    width: Unbounded
+    sharpness: Annotated[Single, Range(0, 3e38)]  # 1 / (2 width^2)
+    spread: Single  # the errors' rms, with impulses set aside
+    measured: int  # ticks since the width last started afresh
+    capped: int  # ticks in a row in which the spread rose as fast as it may
+    rejected: int
+    # Since the last tick, over the samples that could be learnt from.
+    count: Annotated[int, Range(0, TICK)]
+    imaginary: Unbounded  # the largest imaginary part of an error
+    error_energy: Unbounded
+    reference_energy: Unbounded
+    feature_energy: Unbounded
+
+
+class State(Record):
+    outputs: int
+    invalid: int
+    hold: int  # outputs until an invalid or missing input has left the delay line
+    quiet: int  # silent inputs in a row
+    scale: Annotated[float, Range(0, 1e16)]  # the features see x / scale; zero until there is a signal
+    levels_seen: int
+    loud_checks: int
+    faint_checks: int
+    feature_power: float  # the mean of |phi|^2
+    ticks: int  # with something to learn from
+    age: float  # samples behind the automatic step
+    seeded_age: float  # samples behind weights that came from outside, until the recursive update has begun
+    wins: float  # the challenger's recent ones
+    losses: int  # the challenger's, in a row
+    trial_left: int
+    rest_left: int
+    alarmed: bool
+    rest_error_power: float  # when the challenger last lost
+    quiet_spread: float  # the least that the spread has lately been
+    evidence: float
+    worse_ticks: int
+    diverged: bool
+    event: Annotated[int, Range(0, DIVERGED)]
+    error_power: float
+    reference_power: float
+    # The same two, over the ticks that no impulse hit.
+    calm_error_power: float
+    calm_reference_power: float
+
+
+class Core(Bundle):
+    settings: Settings
+    state: State
+    main: Lane
+    challenger: Lane
+    # Complex vectors are two rows, real and imaginary. The oldest tap comes first, after the padding.
+    weights: Floats
+    challenger_weights: Floats
+    padding_mask: Floats
+    inputs: Samples  # the delay line before the feature map
+    input_parts: Floats  # the same memory, as one row of real and imaginary parts
+    line: Floats  # and after the feature map
+    factors: Integers  # [term, factor] = lag, channel, operation; a negative lag ends the term
+    coefficients: Floats
+    levels: Doubles  # input power in the latest ticks
+    inverse: Doubles  # the recursive update's P: real rows, then imaginary rows
+    scratch: Doubles
+    # This lap's references: as given, and with NaN wherever nothing may be learnt.
+    references: Samples
+    targets: Samples
+    target_parts: Floats
+    squares: Floats  # this tick's squared errors in both lanes; infinite where nothing was learnt
+    unheard: Floats  # where the challenger's outputs go

@@ -1,0 +1,120 @@
+"""The correntropy weight `g(e, sigma)` and the rules for its width.
+
+Equation numbers are those of Aquino et al. 2019, doi 10.1186/s13634-019-0652-2.
+"""
+
+from math import inf, sqrt
+
+from steadytap.adaptive.kernels.state import CVKW, NO_WIDTH, TICK, Lane, Settings
+from steadytap.arrays import Floats
+from steadytap.compiler.jit import inline
+from steadytap.compiler.scalar import LOG2_E, clamp, decay, exp2, greater, lesser, power_of
+from steadytap.compiler.simd import f32
+from steadytap.config.choices import Width, code_of
+from steadytap.output import REJECTED_WIDTHS
+
+AMCCC, SMCCC = (code_of(Width, name) for name in ("amccc", "smccc"))
+
+# A tick's errors are dealt in turn into windows of eight. Impulses rarely reach the least of a window.
+_WINDOW = 8
+_WINDOWS = TICK // _WINDOW
+# The rms of Gaussian errors over the mean of that least, for complex errors and for real ones.
+_COMPLEX_RATIO, _REAL_RATIO = 3.19, 7.08
+_SMOOTHING = 0.35
+# The spread rises by at most 1% a sample, so that a burst does not open the kernel.
+_FASTEST_RISE = 1.01**TICK
+WIDTH_OVER_SPREAD = 2.0
+_NARROWEST, _WIDEST = 1e-18, 1e18
+# Beyond this exponent, the weight is taken as zero.
+_NO_WEIGHT = 14.0
+
+
+@inline
+def set_width(settings: Settings, lane: Lane) -> None:
+    """CVKW (Eq. 36, smoothed): sigma = min(k * spread, sigma_max). Other rules keep the first spread."""
+    if settings.width_rule == NO_WIDTH:
+        return
+    given = f32(settings.kernel_width)
+    if settings.width_rule == CVKW:
+        width = lesser(f32(WIDTH_OVER_SPREAD) * lane.spread, given if given > 0 else f32(inf))
+    elif given > 0:
+        width = given
+    else:
+        width = lane.spread if lane.measured <= 1 else lane.width
+    lane.width = width = clamp(width, f32(_NARROWEST), f32(_WIDEST))
+    lane.sharpness = f32(0.5) / (width * width)
+
+
+@inline
+def guess_width(settings: Settings, lane: Lane, reference: complex) -> None:
+    """Before any error is measured, take the spread from the smallest reference so far."""
+    guess = f32(_COMPLEX_RATIO) * sqrt(power_of(reference))
+    if guess > 0:
+        lane.spread = lesser(guess, lane.spread) if lane.count > 0 and lane.spread > 0 else guess
+        set_width(settings, lane)
+
+
+@inline
+def measure_spread(lane: Lane, squares: Floats) -> float:
+    """The rms of this tick's errors, judged from the least of each window."""
+    total, filled = f32(0), f32(0)
+    for window in range(_WINDOWS):
+        least = squares[window]
+        for i in range(1, _WINDOW):
+            least = lesser(squares[window + _WINDOWS * i], least)
+        if least < f32(inf):
+            total += sqrt(least)
+            filled += f32(1)
+    ratio = f32(_COMPLEX_RATIO) if lane.imaginary > 0 else f32(_REAL_RATIO)
+    if lane.count < TICK:
+        # The least of fewer errors is larger.
+        share = f32(lane.count) / (f32(_WINDOW) * filled)
+        ratio *= sqrt(share) if lane.imaginary > 0 else share
+    return clamp(ratio * total / filled, f32(_NARROWEST), f32(_WIDEST))
+
+
+@inline
+def start_width(settings: Settings, lane: Lane, spread: float) -> None:
+    lane.spread, lane.measured, lane.capped = spread, 1, 0
+    set_width(settings, lane)
+
+
+@inline
+def follow_errors(settings: Settings, lane: Lane, squares: Floats) -> None:
+    """At a tick: move the spread, and with it the width that the next samples meet."""
+    spread = measure_spread(lane, squares)
+    if lane.measured == 0:
+        start_width(settings, lane, spread)
+        return
+    lane.measured += 1
+    wanted = lane.spread + f32(_SMOOTHING) * (spread - lane.spread)
+    ceiling = greater(lane.spread, f32(_NARROWEST)) * f32(_FASTEST_RISE)
+    lane.capped = lane.capped + 1 if wanted > ceiling else 0
+    lane.spread = lesser(wanted, ceiling)
+    set_width(settings, lane)
+
+
+@inline
+def weigh(rule: int, lane: Lane, square: float) -> tuple[float, float]:
+    """The weight of an error with this squared magnitude, and the width that gave it.
+
+    Fixed and CVKW (Eqs. 11, 33):  g = exp(-|e|^2 / 2 sigma^2)
+    AMCCC (Eq. 30):                sigma_n^2 = |e|^2 + sigma^2
+    SMCCC (Eq. 31):                sigma_n^2 = max(|e|^2 / 2, sigma^2)
+    and for those two              g = (sigma / sigma_n)^3 exp(-|e|^2 / 2 sigma_n^2)
+    """
+    if rule == NO_WIDTH:
+        return f32(1), lane.width
+    exponent = square * lane.sharpness
+    widens = rule in (AMCCC, SMCCC)
+    if not widens and exponent < f32(1):
+        return decay(exponent), lane.width
+    lane.rejected += exponent > f32(REJECTED_WIDTHS**2 / 2)
+    if not widens:
+        return exp2(f32(-LOG2_E) * exponent) if exponent < f32(_NO_WEIGHT) else f32(0), lane.width
+    base = lane.width * lane.width
+    widened = square + base if rule == AMCCC else greater(f32(0.5) * square, base)
+    ratio = base / widened
+    if not ratio > f32(1e-12):
+        return f32(0), sqrt(widened)
+    return ratio * sqrt(ratio) * decay(f32(0.5) * square / widened), sqrt(widened)

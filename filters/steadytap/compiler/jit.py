@@ -1,0 +1,72 @@
+"""Compiler settings, in one place.
+
+No fast-math flag is set. The order of every sum is then fixed by the source, which is what makes the output
+independent of chunking, and tests for NaN keep working. Speed comes from the explicit vectors of `simd`.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# Kernels allocate nothing, so they run without numba's reference counting, which costs more than a short
+# filter's arithmetic.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def _digest_sources() -> str:
+    package = Path(__file__).parents[1]
+    patterns = ("**/kernels/*.py", "compiler/*.py", "config/*.py", "output.py")
+    paths = sorted(path for pattern in patterns for path in package.glob(pattern))
+    return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+
+
+_SOURCES = _digest_sources()
+
+
+def inline(function: Function) -> Function:
+    """A piece of a sample loop, compiled into its callers."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def routine(function: Function) -> Function:
+    """A compiled function that only other compiled functions call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A compiled function that Python calls, compiled on first use and cached on disk.
+
+    It is compiled once, for the types of its first arguments, and later calls go straight to the machine
+    code: numba's search for a matching signature takes longer than a short message. So callers must always
+    pass the same types. A one-dimensional array may have any strides; others must be C-contiguous.
+    """
+    # Numba looks only at a function's own file to see whether its cache is stale, and would keep running an
+    # edited or upgraded callee. The cache's file name comes from this one.
+    function.__qualname__ += f"_{_SOURCES}"
+    dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+    compiled: Callable[..., Result] | None = None
+
+    @wraps(function)
+    def call(*arguments: Any) -> Result:
+        nonlocal compiled
+        if compiled is None:
+            declared = function.__annotations__.values()
+            compiled = dispatcher.compile(tuple(map(_widest_type, arguments, declared)))
+        return compiled(*arguments)
+
+    return cast(Callable[Arguments, Result], call)
+
+
+def _widest_type(value: object, declared: object) -> Any:
+    found = numba.float64 if declared is float else numba.typeof(value)
+    if not isinstance(found, numba.types.Array):
+        return found
+    return found.copy(layout="A" if found.ndim == 1 else "C", readonly=False)

@@ -1,0 +1,28 @@
+"""The names that settings choose among."""
+
+from typing import Any, Literal, get_args
+
+Algorithm = Literal["mccc-cvkw", "mccc", "amccc", "smccc", "rgklms", "rgklms-cvkw", "clms", "nlms", "rls", "rls-cvkw"]
+Features = Literal["linear", "widely_linear", "reduced_gaussian", "polynomial"]
+Width = Literal["none", "fixed", "cvkw", "amccc", "smccc"]
+Update = Literal["gradient", "normalized", "recursive"]
+Form = Literal["envelope", "split"]
+Constellation = Literal["bpsk", "qpsk", "pi4-dqpsk", "8psk", "16qam", "64qam", "256qam", "16apsk"]
+
+ALGORITHMS: dict[Algorithm, tuple[Features, Width, Update]] = {
+    "mccc-cvkw": ("linear", "cvkw", "normalized"),
+    "mccc": ("linear", "fixed", "gradient"),
+    "amccc": ("linear", "amccc", "gradient"),
+    "smccc": ("linear", "smccc", "gradient"),
+    "rgklms": ("reduced_gaussian", "none", "normalized"),
+    "rgklms-cvkw": ("reduced_gaussian", "cvkw", "normalized"),
+    "clms": ("linear", "none", "gradient"),
+    "nlms": ("linear", "none", "normalized"),
+    "rls": ("linear", "none", "recursive"),
+    "rls-cvkw": ("linear", "cvkw", "recursive"),
+}
+
+
+def code_of(part: Any, name: str) -> int:
+    """The number by which kernels know one of the choices of `Features`, `Width` or `Update`."""
+    return get_args(part).index(name)

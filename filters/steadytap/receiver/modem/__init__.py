@@ -1,0 +1,1 @@
+"""Constellations and pulse shapes, shared by the receiver and the simulation."""

@@ -1,0 +1,41 @@
+"""Test signals with a known truth and, in `experiments`, the experiments of the two papers."""
+
+from steadytap.simulation.signals import (
+    CHANNEL,
+    ECHOES,
+    Echoes,
+    Noise,
+    System,
+    alpha_stable,
+    delayed,
+    gaussian,
+    impulses,
+    link,
+    ofdm,
+    paper_system,
+    random_symbols,
+    saturate,
+    shape_pulses,
+    system,
+    through,
+)
+
+__all__ = [
+    "CHANNEL",
+    "ECHOES",
+    "Echoes",
+    "Noise",
+    "System",
+    "alpha_stable",
+    "delayed",
+    "gaussian",
+    "impulses",
+    "link",
+    "ofdm",
+    "paper_system",
+    "random_symbols",
+    "saturate",
+    "shape_pulses",
+    "system",
+    "through",
+]

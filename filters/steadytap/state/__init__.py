@@ -1,0 +1,1 @@
+"""Snapshots, and the migrations that open those of earlier releases."""

@@ -1,0 +1,1 @@
+"""Batch work, each job in a process of its own."""

@@ -1,0 +1,164 @@
+"""Which sessions are in memory here: loading on use, leaving when idle, and this replica's lease."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
+
+from steadytap import Filter
+from steadytap_service import telemetry
+from steadytap_service.errors import Refusal, no_session, taken_over
+from steadytap_service.models import SessionSummary, is_session_id
+from steadytap_service.sessions.session import Session
+from steadytap_service.sessions.summaries import describe, encode_summary, stored_summary
+from steadytap_service.sessions.workload import memory_bytes
+from steadytap_service.settings import Settings
+from steadytap_service.storage.checkpoint import Checkpoint
+from steadytap_service.storage.saver import Saver
+from steadytap_service.storage.store import Row, Store
+
+
+class Registry:
+    def __init__(self, settings: Settings, store: Store, address: str) -> None:
+        self.settings, self.store, self.saver, self._address = settings, store, Saver(store), address
+        self._loaded: dict[str, Session] = {}
+        # Sessions on their way into or out of memory.
+        self._moving: dict[str, asyncio.Future[None]] = {}
+        self._renewing = asyncio.Lock()
+        self._lease_ends = 0.0
+        telemetry.LOADED_SESSIONS.set_function(lambda: len(self._loaded))
+
+    async def create(self, adaptive: Filter, session_id: str | None = None, name: str = "") -> dict[str, Any]:
+        """Store a new session. It is loaded by whichever replica is first asked for it."""
+        key, created, summary = session_id or secrets.token_hex(8), time.time(), describe(adaptive)
+        checkpoint, limit = Checkpoint.of(adaptive), self.settings.max_memory_bytes
+        if memory_bytes(adaptive.config, checkpoint) > limit:
+            raise Refusal(429, f"this session alone would exceed the limit of {limit} bytes of memory")
+        # Fences start apart, so that an old owner cannot write to a new session of the same id.
+        fence = time.time_ns() // 1000
+        row = Row(key, fence, name, encode_summary(summary), None, checkpoint.data, None)
+        await asyncio.to_thread(self.store.insert, row, created, self.settings.max_sessions)
+        telemetry.log.info("session created", session=key, algorithm=adaptive.config.algorithm)
+        return summary | {"id": key, "name": name, "created": created}
+
+    async def get(self, key: str, *, even_damaged: bool = False, even_without_room: bool = False) -> Session:
+        """The session, owned by this replica. Raises `OwnedElsewhere` if a live one has it."""
+        if not is_session_id(key):
+            raise no_session(key)
+        if self.store.shared and time.monotonic() > self._lease_ends:
+            await self._renew()
+        while key in self._moving:
+            await asyncio.shield(self._moving[key])
+        session = self._loaded.get(key)
+        if session is None or session.ended:
+            session = await self._load(key, even_without_room)
+        if session.damage and not even_damaged:
+            raise Refusal(409, session.damage)
+        session.last_used = time.monotonic()
+        return session
+
+    async def delete(self, session: Session) -> None:
+        async with session.saving:
+            session.check_open()
+            if not await asyncio.to_thread(self.store.delete, session.id, session.fence):
+                session.end(taken_over())
+                raise taken_over()
+            session.end(Refusal(404, f"session {session.id!r} was deleted"))
+        if self._loaded.get(session.id) is session:
+            del self._loaded[session.id]
+        telemetry.log.info("session deleted", session=session.id)
+
+    async def summaries(self, limit: int, offset: int) -> list[SessionSummary]:
+        rows = await asyncio.to_thread(self.store.list_sessions, limit, offset)
+        fresh_seconds = 3 * self.settings.checkpoint_seconds if self.store.shared else 0
+        listed = []
+        for count, row in enumerate(rows, 1):
+            session, labels = self._loaded.get(row.id), {"id": row.id, "name": row.name, "created": row.created}
+            if session and not session.ended:
+                listed.append(SessionSummary.model_validate(session.summary() | labels))
+            else:
+                listed.append(stored_summary(row.summary, labels, fresh_seconds))
+            if count % 100 == 0:
+                await asyncio.sleep(0)
+        return listed
+
+    async def _load(self, key: str, even_without_room: bool) -> Session:
+        self._moving[key] = asyncio.get_running_loop().create_future()
+        try:
+            self._loaded.pop(key, None)
+            row, created = await asyncio.to_thread(self.store.take, key)
+            session = Session(row, created, self.saver, self.settings)
+            if not (await self._make_room(session.footprint) or even_without_room):
+                await asyncio.to_thread(self.store.release, key, session.fence)
+                raise self._no_room()
+            self._loaded[key] = session
+            return session
+        finally:
+            self._moving.pop(key).set_result(None)
+
+    async def restore(self, session: Session, adaptive: Filter) -> None:
+        """Replace a session's filter by one that may be larger."""
+        growth = memory_bytes(adaptive.config, Checkpoint.of(adaptive)) - session.footprint
+        if growth > 0 and not await self._make_room(growth, spared=session):
+            raise self._no_room()
+        await session.change(lambda _: adaptive, restarts=True)
+
+    async def _make_room(self, size: int, spared: Session | None = None) -> bool:
+        excess = sum(session.footprint for session in self._loaded.values()) + size - self.settings.max_memory_bytes
+        for session in sorted(self._loaded.values(), key=lambda session: session.last_used) if excess > 0 else ():
+            if excess > 0 and session is not spared and await self._unload(session):
+                excess -= session.footprint
+        return excess <= 0
+
+    def _no_room(self) -> Refusal:
+        return Refusal(429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory")
+
+    async def _unload(self, session: Session) -> bool:
+        key = session.id
+        if session.in_use or key in self._moving or self._loaded.get(key) is not session:
+            return False
+        del self._loaded[key]
+        session.end(Refusal(503, "the session has just left memory; try again"))
+        self._moving[key] = asyncio.get_running_loop().create_future()
+        try:
+            # If this fails, the next load here, or the end of the lease, frees it.
+            with suppress(Refusal):
+                await asyncio.to_thread(self.store.release, key, session.fence)
+        finally:
+            self._moving.pop(key).set_result(None)
+        return True
+
+    async def _renew(self) -> None:
+        """Extend the lease, and drop what other replicas took while it had lapsed."""
+        async with self._renewing:
+            started, sessions = time.monotonic(), list(self._loaded.values())
+            if started < self._lease_ends - 0.9 * self.settings.lease_seconds:
+                return
+            fences = await asyncio.to_thread(self.store.renew, self._address, self.settings.lease_seconds)
+            for session in sessions:
+                if fences.get(session.id) != session.fence and not session.ended:
+                    telemetry.log.warning("session taken over", session=session.id)
+                    session.end(taken_over())
+            self._lease_ends = started + self.settings.lease_seconds
+
+    async def keep_lease(self) -> None:
+        while self.store.shared:
+            try:
+                await self._renew()
+            except Refusal as failure:
+                telemetry.log.warning("lease not renewed", cause=failure.message)
+            await asyncio.sleep(self.settings.lease_seconds / 5)
+
+    async def unload_idle(self) -> None:
+        while True:
+            await asyncio.sleep(min(self.settings.idle_seconds / 2, 5))
+            oldest = time.monotonic() - self.settings.idle_seconds
+            for session in list(self._loaded.values()):
+                if session.ended or session.last_used < oldest:
+                    await self._unload(session)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.save() for session in self._loaded.values()))
+        with suppress(Refusal):
+            await asyncio.to_thread(self.store.close)

@@ -1,0 +1,1 @@
+"""Sessions on disk: the store, and the checkpoints that go into it."""
