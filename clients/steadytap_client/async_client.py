@@ -12,19 +12,20 @@ from websockets.exceptions import ConnectionClosed
 
 from steadytap.output import Output
 from steadytap.recordings import Gap
-from steadytap_client.conversation import FAILURES, FLUSH, Chunk, Conversation, Frame
-from steadytap_client.errors import unreachable
-from steadytap_client.rest import RestCalls, read_answer
+from steadytap_client.conversation import Chunk, Frame
+from steadytap_client.flow import Flow, Silence
+from steadytap_client.rest import RestCalls
 
 _CONNECT_OPTIONS: dict[str, Any] = {
     "compression": None,
     "proxy": None,
     "max_size": None,
-    # The window bounds what can arrive. A bound here as well would let both ends wait for each other.
+    # The window bounds what is under way. A bound here as well would let both ends wait for each other.
     "max_queue": None,
+    "write_limit": 1 << 30,
     # A server that is busy with a message answers no ping. Silence is timed instead.
     "ping_interval": None,
-    "open_timeout": 10,
+    "open_timeout": None,
     "close_timeout": 1,
 }
 
@@ -38,116 +39,96 @@ async def _each(chunks: Iterable[Chunk] | AsyncIterable[Chunk]) -> AsyncIterator
             yield chunk
 
 
+class _AsyncLink:
+    def __init__(self, headers: dict[str, str]) -> None:
+        self._headers = headers
+        self._socket: ClientConnection | None = None
+
+    async def connect(self, url: str, patience: float) -> None:
+        reached = False
+
+        class Noted(ClientConnection):
+            def connection_made(self, transport: asyncio.BaseTransport) -> None:
+                nonlocal reached
+                reached = True
+                super().connection_made(transport)
+
+        try:
+            async with asyncio.timeout(patience):
+                self._socket = await connect(
+                    url, additional_headers=self._headers, create_connection=Noted, **_CONNECT_OPTIONS
+                )
+        except TimeoutError:
+            if reached:
+                raise Silence from None
+            raise
+
+    async def send(self, frame: Frame) -> None:
+        assert self._socket
+        # The server's reason for closing is still waiting in `receive`.
+        with suppress(ConnectionClosed):
+            await self._socket.send(frame)
+
+    async def receive(self, patience: float) -> Frame | None:
+        assert self._socket
+        try:
+            async with asyncio.timeout(patience):
+                return await self._socket.recv()
+        except TimeoutError:
+            return None
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def close(self) -> None:
+        assert self._socket
+        await self._socket.close()
+
+    def abort(self) -> None:
+        if self._socket:
+            self._socket.transport.abort()
+        self._socket = None
+
+
 class AsyncStream:
     """A session's stream, opened by `async with`. See `Stream`."""
 
-    def __init__(self, conversation: Conversation, headers: dict[str, str]) -> None:
-        self.conversation, self._headers = conversation, headers
-        self._socket: ClientConnection | None = None
+    def __init__(self, url: str, headers: dict[str, str], **options: Any) -> None:
+        self._flow = Flow(_AsyncLink(headers), url, **options)
+        self.conversation = self._flow.conversation
 
     async def __aenter__(self) -> Self:
-        while self._socket is None:
-            await self._exchange(0)
+        await self._flow.open()
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        await self.close(wait=kind is None)
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._flow.leave(error)
 
     async def close(self, *, wait: bool = True) -> None:
-        try:
-            if wait and self._socket:
-                if self.conversation.has_unsent_gap:
-                    await self._submit(b"")
-                await self._await_replies()
-        finally:
-            socket, self._socket, self.conversation.closed = self._socket, None, True
-            if socket:
-                await socket.close()
+        await self._flow.close(wait=wait)
 
     async def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
-        await self.send((x, d))
-        return await self.collect(wait=True)
+        return await self._flow.process((x, d))
 
     async def gap(self, samples: int) -> None:
         await self.send(Gap(samples))
 
     async def flush(self) -> Output:
-        await self._submit(FLUSH)
-        return await self.collect(wait=True)
+        return await self._flow.flush()
 
     async def pipeline(self, chunks: Iterable[Chunk] | AsyncIterable[Chunk]) -> AsyncIterator[Output]:
-        conversation = self.conversation
         async for chunk in _each(chunks):
             await self.send(chunk)
-            while conversation.outputs:
-                yield conversation.outputs.popleft()
-        while conversation.unanswered or conversation.outputs:
-            if conversation.outputs:
-                yield conversation.outputs.popleft()
-            else:
-                await self._exchange(conversation.silence_seconds)
+            while self.conversation.outputs:
+                yield self.conversation.outputs.popleft()
+        while (output := await self._flow.next_output()) is not None:
+            yield output
 
     async def send(self, chunk: Chunk) -> None:
-        for message in self.conversation.messages_of(chunk):
-            await self._submit(message)
-        while chunk is None and await self._exchange(0):
-            pass
+        await self._flow.send(chunk)
 
     async def collect(self, *, wait: bool = False) -> Output:
-        if wait:
-            await self._await_replies()
-        elif not self.conversation.closed:
-            await self.send(None)
-        return self.conversation.take_all()
-
-    async def _await_replies(self) -> None:
-        while self.conversation.unanswered:
-            await self._exchange(self.conversation.silence_seconds)
-
-    async def _submit(self, message: Frame) -> None:
-        while self.conversation.is_full:
-            await self._exchange(self.conversation.silence_seconds)
-        self.conversation.submit(message)
-        await self._exchange(None)
-        # The reply to this message cannot have come yet, but earlier ones may have.
-        while self.conversation.unanswered > 1 and await self._exchange(0):
-            pass
-
-    async def _exchange(self, patience: float | None) -> bool:
-        conversation = self.conversation
-        try:
-            if self._socket is None:
-                self._socket = await connect(
-                    conversation.address(), additional_headers=self._headers, **_CONNECT_OPTIONS
-                )
-                conversation.begin(await asyncio.wait_for(self._socket.recv(), conversation.silence_seconds))
-            with suppress(ConnectionClosed):
-                async with asyncio.timeout(conversation.silence_seconds):
-                    for frame in conversation.outgoing():
-                        await self._socket.send(frame)
-            if patience is None:
-                return False
-            try:
-                async with asyncio.timeout(patience):
-                    conversation.receive(await self._socket.recv())
-            except TimeoutError:
-                if patience:
-                    raise
-                return False
-        except FAILURES as failure:
-            self._abort()
-            await asyncio.sleep(conversation.pause_after(failure))
-            return False
-        except BaseException:
-            # A cancellation can come before `ready`, or between a gap and its samples. The next call resumes.
-            self._abort()
-            raise
-        return True
-
-    def _abort(self) -> None:
-        if self._socket:
-            self._socket.transport.abort()
-        self._socket = None
+        return await self._flow.collect(wait=wait)
 
 
 class AsyncClient(RestCalls[Awaitable[Any]]):
@@ -165,10 +146,10 @@ class AsyncClient(RestCalls[Awaitable[Any]]):
         await self._http.aclose()
 
     def stream(self, session_id: str, **options: Any) -> AsyncStream:
-        return AsyncStream(Conversation(self._stream_url(session_id), **options), self.headers)
+        return AsyncStream(self._stream_url(session_id), self.headers, **options)
 
     async def _request(self, method: str, path: str, **options: Any) -> Any:
         try:
-            return read_answer(await self._http.request(method, path, **options))
-        except httpx.TransportError as error:
-            raise unreachable(self.url, error) from None
+            return self._read(await self._http.request(method, path, **options))
+        except httpx.RequestError as error:
+            raise self._failure(error) from None

@@ -15,6 +15,8 @@ from websockets.frames import Frame, Opcode
 from websockets.protocol import State
 from websockets.uri import parse_uri
 
+from steadytap_client.flow import Silence
+
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _READ_BYTES = 1 << 18
 
@@ -47,7 +49,7 @@ class Connection:
         self._write()
         while self._protocol.state is State.CONNECTING and not self._protocol.handshake_exc:
             if not self._read(self._patience):
-                raise TimeoutError("no answer to the handshake")
+                raise Silence
         if self._protocol.handshake_exc:
             raise self._protocol.handshake_exc
 
@@ -102,7 +104,7 @@ class Connection:
         ready = self._selector.select(self._patience)
         self._selector.modify(self._socket, selectors.EVENT_READ)
         if not ready:
-            raise TimeoutError("the server takes no more data")
+            raise Silence
         self._read(0)
         if self._ended:
             raise ConnectionError("the server closed the connection")

@@ -6,33 +6,37 @@ passes over the replies that its caller has already had.
 """
 
 import secrets
-import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 from urllib.parse import urlencode
 
 import numpy as np
 import orjson
 from numpy.typing import ArrayLike
-from websockets.exceptions import InvalidStatus, InvalidURI, WebSocketException
 
 from steadytap.arrays import as_samples
 from steadytap.config.ranges import MAX_GAP
 from steadytap.output import RECORD, Event, Output
 from steadytap.protocol import wire
+from steadytap.protocol.formats import ENCODINGS
 from steadytap.recordings import Gap
-from steadytap_client.errors import SteadytapError, refusal, unreachable
+from steadytap_client.errors import SteadytapError
 
 Frame = bytes | str
 #: Samples for a stream: `x`, or `(x, d)`; or a `Gap`; or `None`, which only collects replies.
 Chunk = ArrayLike | tuple[ArrayLike, ArrayLike | None] | Gap | None
 
 FLUSH = wire.FlushMessage().model_dump_json()
-FAILURES = (OSError, WebSocketException, SteadytapError)
+_SAVE = wire.SaveMessage().model_dump_json()
 _WINDOW_MESSAGES, _WINDOW_SAMPLES = 64, 1 << 18
 # If checkpoints stop, the oldest messages are dropped beyond this. The stream goes on, but could not resume.
 _LOG_BYTES = 512 << 20
+
+
+class NotSteadytap(Exception):
+    """A first frame that no Steadytap server sends."""
 
 
 class Conversation:
@@ -43,21 +47,21 @@ class Conversation:
         format: wire.WireFormat = "cf32",
         fields: Sequence[str] | None = None,
         message_samples: int = 16384,
-        reconnect_seconds: float = 30.0,
-        silence_seconds: float = 15.0,
     ) -> None:
-        """`reconnect_seconds` is how long an outage may last; `silence_seconds`, how long a reply may take."""
         if message_samples < 1:
             raise ValueError(f"message_samples must be at least 1, not {message_samples}")
         self._url, self._format, self._message_samples = url, format, message_samples
         self._query = {"format": format, "client": secrets.token_hex(12)} | (
             {"fields": ",".join(fields)} if fields else {}
         )
-        self._reconnect_seconds, self.silence_seconds = reconnect_seconds, silence_seconds
         #: The server's latest `ready` message.
         self.ready: dict[str, Any] = {}
         self.record: np.dtype[np.void] = RECORD
-        self.reconnections, self.closed = 0, False
+        self.reconnections = 0
+        #: Whether to ask for a checkpoint once all is sent.
+        self.wants_save = False
+        #: When the present outage began.
+        self.failing_since: float | None = None
         #: Outputs that the caller has not taken yet.
         self.outputs: deque[Output] = deque()
         self._log: deque[tuple[Frame, ...]] = deque()
@@ -67,7 +71,9 @@ class Conversation:
         self._window = _WINDOW_MESSAGES
         self._events: list[Event] = []
         self._checkpoint: int | None = None
-        self._failing_since: float | None = None
+        # How many of the session's messages are on disk; and this stream's bytes of samples, sent and on disk.
+        self._saved = self._sent_bytes = self._saved_bytes = 0
+        self._save_asked = False
 
     @property
     def unanswered(self) -> int:
@@ -81,42 +87,49 @@ class Conversation:
     def has_unsent_gap(self) -> bool:
         return self._lost > 0
 
+    @property
+    def is_saved(self) -> bool:
+        """Whether every message has been answered, and is on the server's disk."""
+        return not self.unanswered and self._saved >= self._delivered
+
+    @property
+    def sent_samples(self) -> int:
+        return self._sent_bytes // self._record_bytes
+
+    @property
+    def saved_samples(self) -> int:
+        return self._saved_bytes // self._record_bytes
+
+    @property
+    def _record_bytes(self) -> int:
+        return ENCODINGS[self._format].sample_bytes * len(self.ready["input"])
+
     def address(self) -> str:
-        if self.closed:
-            raise ValueError("the stream is closed")
         resume = {"resume": self._delivered, "epoch": self._epoch} if self.ready else {}
         return f"{self._url}?{urlencode(self._query | resume)}"
 
     def begin(self, frame: Frame) -> None:
         """Take the first frame of a connection."""
-        ready = self._read_text(frame)
-        reached = ready["messages"]
+        try:
+            ready = self._read_text(frame)
+            reached, record = ready["messages"], wire.record_of(ready["record"])
+        except (ValueError, KeyError, TypeError):
+            raise NotSteadytap(repr(frame[:60])) from None
         if not self.ready:
-            self._logged_from = self._delivered = reached
+            self._logged_from = self._delivered = self._saved = reached
         elif self._logged_from <= reached <= self._delivered:
             self.reconnections += 1
         else:
             raise SteadytapError("cannot resume exactly: the server's checkpoint is older than what was kept", 409)
-        self.ready, self.record, self._epoch = ready, wire.record_of(ready["record"]), ready["epoch"]
+        self.ready, self.record, self._epoch = ready, record, ready["epoch"]
         self._sent = self._answered = reached
-        self._events, self._checkpoint = [], None
+        self._events, self._checkpoint, self._save_asked = [], None, False
+        # A server that went back to an older checkpoint will write over the newer one.
+        self._note_saved(min(self._saved, reached))
         self._message_samples = min(self._message_samples, ready["max_samples"])
         # With messages waiting, only progress ends an outage: else one that breaks each connection would loop.
-        if not self.unanswered:
-            self._failing_since = None
-
-    def pause_after(self, failure: BaseException) -> float:
-        """Seconds to wait before connecting again. Raises if that would not help, or has gone on too long."""
-        if isinstance(failure, InvalidStatus):
-            failure = refusal(failure.response.status_code, failure.response.body)
-        elif isinstance(failure, InvalidURI):
-            failure = SteadytapError(str(failure), 400)
-        error = failure if isinstance(failure, SteadytapError) else unreachable(self._url, failure)
-        self._failing_since = self._failing_since or time.monotonic()
-        failing_for = time.monotonic() - self._failing_since
-        if not error.is_passing or failing_for >= self._reconnect_seconds or (error.status is None and not self.ready):
-            raise error from None
-        return min(failing_for / 2, 0.25)
+        if not self.unanswered and not self.wants_save:
+            self.failing_since = None
 
     def messages_of(self, chunk: Chunk) -> Iterator[Frame]:
         if isinstance(chunk, Gap):
@@ -146,6 +159,7 @@ class Conversation:
         gap = (wire.GapMessage(samples=self._lost).model_dump_json(),) if self._lost else ()
         self._log.append((*gap, message))
         self._log_bytes, self._lost = self._log_bytes + len(message), 0
+        self._sent_bytes += len(message) if isinstance(message, bytes) else 0
         while self._log_bytes > _LOG_BYTES and self._logged_from < min(self._delivered, self._sent):
             self._forget(self._logged_from + 1)
 
@@ -156,18 +170,24 @@ class Conversation:
         while self._sent < self._logged_from + len(self._log) and self._sent - self._answered < self._window:
             self._sent += 1
             yield from self._log[self._sent - 1 - self._logged_from]
+        if self.wants_save and not self._save_asked and self._sent == self._logged_from + len(self._log):
+            self._save_asked = True
+            yield _SAVE
 
     def receive(self, frame: Frame) -> None:
         if isinstance(frame, bytes):
             self._answered += 1
             if self._answered > self._delivered:
-                self._delivered, self._failing_since = self._answered, None
+                self._delivered, self.failing_since = self._answered, None
                 self.outputs.append(Output(np.frombuffer(frame, self.record), self._events))
             self._events = []
             return
         message = self._read_text(frame)
         if message["type"] == "checkpoint":
-            self._checkpoint, self._failing_since = message["messages"], None
+            self._checkpoint, self.failing_since = message["messages"], None
+            self._note_saved(message["messages"])
+        elif message["type"] == "saved":
+            self._note_saved(message["messages"])
         elif message["type"] == "acknowledged":
             self._forget(message["messages"])
         elif message["type"] == "restart":
@@ -180,6 +200,13 @@ class Conversation:
         if len(outputs) == 1:
             return outputs[0]
         return Output.concatenate(outputs) if outputs else Output(np.empty(0, self.record))
+
+    def _note_saved(self, messages: int) -> None:
+        # Before the start of the log the count of bytes is lost, and the last one stands.
+        if messages >= self._logged_from:
+            later = islice(self._log, messages - self._logged_from, None)
+            self._saved_bytes = self._sent_bytes - sum(len(sent) for *_, sent in later if isinstance(sent, bytes))
+        self._saved = messages
 
     def _forget(self, before: int) -> None:
         while self._logged_from < before:

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 
 from steadytap.arrays import as_samples
 from steadytap.protocol.json_arrays import to_json
+from steadytap.protocol.wire import VERSION_HEADER
 from steadytap.recordings import format_of, split_variable
-from steadytap_client.errors import refusal
+from steadytap_client.errors import SteadytapError, foreign, refusal, silent, unreachable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -23,10 +24,8 @@ Answer = TypeVar("Answer")
 Upload = tuple[str, tuple[str, Any]]
 
 
-def read_answer(response: httpx.Response) -> Any:
-    if not response.is_success:
-        raise refusal(response.status_code, response.content)
-    return orjson.loads(response.content) if response.content else None
+def is_our_success(response: httpx.Response) -> bool:
+    return response.is_success and VERSION_HEADER in response.headers
 
 
 def session_path(session_id: str, *parts: str) -> str:
@@ -67,6 +66,21 @@ class RestCalls(ABC, Generic[Answer]):
 
     @abstractmethod
     def _request(self, method: str, path: str, **options: Any) -> Answer: ...
+
+    def _read(self, response: httpx.Response) -> Any:
+        if is_our_success(response):
+            return orjson.loads(response.content) if response.content else None
+        if response.is_success:
+            raise foreign(self.url, f"status {response.status_code} with no {VERSION_HEADER} header")
+        raise refusal(self.url, response.status_code, response.content)
+
+    def _failure(self, error: httpx.RequestError) -> SteadytapError:
+        if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
+            return silent(self.url)
+        # httpx has one type for an answer that is not HTTP and for none at all.
+        if isinstance(error, httpx.RemoteProtocolError) and str(error).startswith("illegal"):
+            return foreign(self.url, "not HTTP")
+        return unreachable(self.url, error)
 
     def _stream_url(self, session_id: str) -> str:
         return self.url.replace("http", "ws", 1) + session_path(session_id, "stream")

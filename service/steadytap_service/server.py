@@ -9,6 +9,8 @@ import uvicorn
 from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
+from steadytap import __version__
+from steadytap.protocol.wire import VERSION_HEADER
 from steadytap.warmup import warm_filters
 from steadytap_service import telemetry
 from steadytap_service.app import create_app
@@ -119,6 +121,7 @@ def serve(settings: Settings) -> None:
             ws_ping_timeout=None,
             timeout_keep_alive=_IDLE_HTTP_SECONDS,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            headers=[(VERSION_HEADER, __version__)],
             log_config=None,
             access_log=False,
         )

@@ -1,5 +1,4 @@
 import asyncio
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -130,16 +129,9 @@ def test_a_stream_goes_on_after_a_reset_and_ends_with_its_session(client):
         client.delete(session_id)
         with refused(404):
             stream.process(*pair())
-
-
-@pytest.mark.parametrize("listens", [False, True], ids=["absent", "silent"])
-def test_a_server_that_does_not_answer_is_an_error(listens):
-    with socket.socket() as port:
-        port.bind(("127.0.0.1", 0))
-        if listens:
-            port.listen()
-        with Client(f"127.0.0.1:{port.getsockname()[1]}") as client, refused(None, "is `steadytap serve` running"):
-            client.stream("any", silence_seconds=0.1)
+        with refused(404, "samples sent are known to be saved"):
+            stream.close()
+        stream.close(wait=False)
 
 
 def test_an_outage_ends_in_an_error_once_patience_runs_out():

@@ -6,10 +6,11 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 import pytest
 
-from steadytap_client import Gap, SteadytapError
+from steadytap_client import Gap
 from steadytap_client.conversation import Conversation
 from tests.service.plain import refused
 
+SAVE = '{"type":"save"}'
 GAP_EVENT = '{"type": "gap", "input_index": 1, "output_index": 1}'
 
 
@@ -65,17 +66,19 @@ def test_a_server_outside_the_log_is_an_error(conversation, reached):
         conversation.begin(ready(reached))
 
 
-def test_only_passing_failures_are_retried(conversation):
-    assert conversation.pause_after(ConnectionError()) <= 0.25
-    assert conversation.pause_after(SteadytapError("away", 503)) <= 0.25
-    with refused(409):
-        conversation.pause_after(SteadytapError("taken", 409))
-
-
-def test_an_outage_that_ended_while_idle_does_not_count_against_the_next(conversation, monkeypatch):
+def test_a_save_is_asked_for_after_the_last_message_on_each_connection(conversation):
+    conversation.wants_save = True
+    assert (list(conversation.outgoing()), list(conversation.outgoing())) == ([SAVE], [])
+    conversation.begin(ready(12))
+    assert list(conversation.outgoing()) == [message(3), SAVE]
     conversation.receive(reply(3))
-    monkeypatch.setattr("time.monotonic", lambda: 1.0)
-    conversation.pause_after(ConnectionError())
-    conversation.begin(ready(13))
-    monkeypatch.setattr("time.monotonic", lambda: 3600.0)
-    assert conversation.pause_after(ConnectionError()) == 0
+    assert not conversation.is_saved
+    conversation.receive('{"type": "saved", "messages": 13}')
+    assert (conversation.is_saved, conversation.saved_samples) == (True, 3)
+
+
+def test_the_saved_count_follows_checkpoints_and_goes_back_with_the_server(conversation):
+    conversation.receive('{"type": "checkpoint", "messages": 13}')
+    assert (conversation.saved_samples, conversation.is_saved) == (3, False)
+    conversation.begin(ready(11))
+    assert (conversation.saved_samples, conversation.sent_samples) == (1, 3)

@@ -1,4 +1,4 @@
-"""The system's PostgreSQL and HAProxy, started on loopback for a test."""
+"""The system's PostgreSQL and HAProxy, started on loopback for a test; and a disk that a test may fill."""
 
 import os
 import shutil
@@ -50,6 +50,23 @@ class Postgres:
     def _run(self, *arguments):
         command = [self._control, "--pgdata=data", "--silent", *arguments]
         subprocess.run(command, cwd=self._folder.name, user=self._user, check=True, timeout=PATIENCE)
+
+
+def small_disk_launcher(folder):
+    """Runs a command with a small file system of its own at `folder`, which goes when the command ends."""
+    folder.mkdir()
+    launcher = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"', str(folder)]
+    if not shutil.which("unshare") or subprocess.run([*launcher, "true"], capture_output=True).returncode:
+        pytest.skip("needs Linux's user namespaces, to mount a small disk")
+    return launcher
+
+
+def fill_disk(server):
+    """Of a server on a small disk. Returns the file that fills it."""
+    filler = Path(f"/proc/{server.process.pid}/root{server.data_dir}/filler")
+    with pytest.raises(OSError, match="No space left"):
+        filler.write_bytes(bytes(5 << 20))
+    return filler
 
 
 def _is_listening(port):

@@ -143,6 +143,7 @@ def test_changes_between_a_crash_and_the_replay(tmp_path):
             client.retune(early, frozen=True)
             with refused(409, "cannot resume exactly"):
                 spoilt.process(*pair())
+            spoilt.close(wait=False)
 
             # This one's checkpoint has all that it sent.
             client.retune(settled, step_size=0.3)

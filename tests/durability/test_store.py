@@ -1,6 +1,3 @@
-import shutil
-import subprocess
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -9,6 +6,7 @@ import pytest
 from steadytap import Filter
 from steadytap_service.storage.checkpoint import Checkpoint, seal, unseal
 from tests.durability import store_fixture
+from tests.durability.system_services import fill_disk, small_disk_launcher
 from tests.service.plain import PlainStream, refused
 from tests.service.servers import Server, wait_until
 from tests.service.signals import assert_same, pair, radio, records
@@ -109,22 +107,11 @@ def test_a_store_from_a_newer_release_is_refused_and_left_alone(tmp_path):
         assert list(database.iterdump()) == before
 
 
-def small_disk_launcher(folder):
-    """Runs a command with a small file system of its own at `folder`, which goes when the command ends."""
-    folder.mkdir()
-    launcher = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"', str(folder)]
-    if not shutil.which("unshare") or subprocess.run([*launcher, "true"], capture_output=True).returncode:
-        pytest.skip("needs Linux's user namespaces, to mount a small disk")
-    return launcher
-
-
 def test_a_full_disk_refuses_changes_while_streams_go_on(tmp_path):
     launcher, twin = small_disk_launcher(tmp_path / "data"), Filter()
     with Server(tmp_path, launcher=launcher, checkpoint_seconds=0.05) as server, server.client() as client:
         streaming, resting = (client.create_session()["id"] for _ in range(2))
-        filler = Path(f"/proc/{server.process.pid}/root{server.data_dir}/filler")
-        with pytest.raises(OSError, match="No space left"):
-            filler.write_bytes(bytes(5 << 20))
+        filler = fill_disk(server)
 
         with refused(507, "disk is full"):
             client.create_session(taps=1000)

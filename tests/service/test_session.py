@@ -45,7 +45,7 @@ def test_a_cancelled_message_is_saved_whole_or_not_at_all(tmp_path):
         return saved
 
     saved, twin = asyncio.run(cancel_and_save()), Filter(**HEAVY)
-    for _ in range(saved.messages):
+    for _ in range(saved.position.messages):
         twin.process(*pair())
     assert saved.filter.snapshot() == twin.snapshot()
 

@@ -9,7 +9,7 @@ from steadytap import Filter
 from steadytap.config.choices import ALGORITHMS
 from steadytap.protocol.json_arrays import json_ready
 from tests.service.plain import PlainStream, bare_stream, handshake_status, refused, send_until_stuck
-from tests.service.servers import wait_until
+from tests.service.servers import Server, wait_until
 from tests.service.signals import HEAVY, RECEIVER, assert_same, pair, radio, records
 
 
@@ -87,6 +87,21 @@ def test_a_last_gap_is_kept(server, client, session_id):
     with PlainStream(server.url, session_id) as stream:
         stream.send({"type": "gap", "samples": 9})
     wait_until(lambda: client.session(session_id)["metrics"]["lost"] == 9)
+
+
+def test_a_save_is_answered_once_all_before_it_is_on_disk(tmp_path):
+    with Server(tmp_path, checkpoint_seconds=3600) as server, server.client() as client:
+        session_id = client.create_session()["id"]
+        with PlainStream(server.url, session_id) as stream:
+            for message in (records(*pair()), {"type": "gap", "samples": 9}, {"type": "save"}, {"type": "save"}):
+                stream.send(message)
+            stream.receive()
+            for _ in range(2):
+                assert stream.receive(["saved"]) == {"type": "saved", "samples": 4000, "messages": 1}
+            server.kill()
+        server.start()
+        read = client.session(session_id)
+    assert (read["samples"], read["metrics"]["lost"]) == (4000, 9)
 
 
 def test_checkpoints_are_announced(server, session_id):

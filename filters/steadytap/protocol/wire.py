@@ -18,6 +18,8 @@ WireFormat = Literal["cf32", "cs16", "cs8", "cu8"]
 # Browsers cannot set a header on a WebSocket, and a query string would reach logs. They offer these two
 # subprotocols instead, the second followed by the token in base64url.
 SUBPROTOCOL, TOKEN_SUBPROTOCOL = "steadytap", "bearer."
+#: On every HTTP answer, so that a client can tell the server from another program at its port.
+VERSION_HEADER = "steadytap-version"
 
 
 class WireError(ValueError):
@@ -48,6 +50,12 @@ class FlushMessage(_Message):
     type: Literal["flush"] = "flush"
 
 
+class SaveMessage(_Message):
+    """Asks for `saved`, once all that came before is on disk."""
+
+    type: Literal["save"] = "save"
+
+
 class AckMessage(_Message):
     """The client has the replies to this many of the session's messages."""
 
@@ -55,7 +63,7 @@ class AckMessage(_Message):
     messages: Annotated[int, Field(ge=0, strict=True)]
 
 
-Incoming = Block | GapMessage | FlushMessage | AckMessage
+Incoming = Block | GapMessage | FlushMessage | SaveMessage | AckMessage
 
 
 def _type_of(message: Any) -> Any:
@@ -63,16 +71,17 @@ def _type_of(message: Any) -> Any:
     return kind if isinstance(kind, str) else None
 
 
-_TEXT: TypeAdapter[JsonBlock | GapMessage | FlushMessage | AckMessage] = TypeAdapter(
+_TEXT: TypeAdapter[JsonBlock | GapMessage | FlushMessage | SaveMessage | AckMessage] = TypeAdapter(
     Annotated[
         Annotated[JsonBlock, Tag("samples")]
         | Annotated[GapMessage, Tag("gap")]
         | Annotated[FlushMessage, Tag("flush")]
+        | Annotated[SaveMessage, Tag("save")]
         | Annotated[AckMessage, Tag("ack")],
         Discriminator(
             _type_of,
             custom_error_type="message_type",
-            custom_error_message="a text message is an object with x, or with a type of gap, flush or ack",
+            custom_error_message="a text message is an object with x, or with a type of save, gap, flush or ack",
         ),
     ]
 )

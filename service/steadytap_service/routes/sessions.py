@@ -22,7 +22,7 @@ def _detail(summary: dict[str, Any], adaptive: Filter, epoch: int) -> SessionDet
 async def detail_of(session: Session) -> SessionDetail:
     async with session.lock:
         labels = {"id": session.id, "name": session.name, "created": session.created}
-        return _detail(session.summary() | labels, session.filter, session.epoch)
+        return _detail(session.summary() | labels, session.filter, session.position.epoch)
 
 
 def _new_filter(body: NewSession) -> Filter:

@@ -53,7 +53,7 @@ async def save_named_snapshot(registry: Sessions, session_id: str, body: NewSnap
     """Keep the present state in the store, under a name."""
     session = await registry.get(session_id)
     async with session.lock:
-        samples, data = session.filter.samples, session.checkpoint().data
+        samples, data = session.filter.samples, (await session.checkpoint()).data
     limit = registry.settings.max_snapshots
     return SnapshotEntry(
         **await asyncio.to_thread(registry.store.save_snapshot, session.id, body.name, samples, data, limit)

@@ -17,12 +17,13 @@ from steadytap.config.ranges import MAX_GAP
 from steadytap.protocol import wire
 from steadytap.protocol.formats import ENCODINGS
 from steadytap_service import telemetry
+from steadytap_service.background import in_background
 from steadytap_service.context import Sessions
 from steadytap_service.errors import Refusal
 from steadytap_service.models import ID_PATTERN
 from steadytap_service.routes.forwarding import find_or_relay
 from steadytap_service.routes.sockets import GONE, accept, refuse
-from steadytap_service.sessions.session import Session, in_background, layout_of
+from steadytap_service.sessions.session import Session, layout_of
 
 router = APIRouter()
 
@@ -57,7 +58,7 @@ class _Stream:
 
     @property
     def _max_samples(self) -> int:
-        return min(self._max_records, int(_LONGEST_MESSAGE_SECONDS / self._session.seconds_per_sample))
+        return min(self._max_records, int(_LONGEST_MESSAGE_SECONDS / self._session.filtering.seconds_per_sample))
 
     def notify(self, **message: Any) -> None:
         """Send without waiting. For a reader that has stalled, only the newest notice of each type is kept."""
@@ -85,8 +86,8 @@ class _Stream:
             type="ready",
             samples=adaptive.samples,
             outputs=adaptive.outputs,
-            epoch=session.epoch,
-            messages=session.messages,
+            epoch=session.position.epoch,
+            messages=session.position.messages,
             format=self._format,
             input=["x", "d"] if self._with_reference else ["x"],
             record=wire.describe_record(adaptive.record, self._fields),
@@ -130,8 +131,18 @@ class _Stream:
                 await self._socket.send_bytes(wire.encode_reply(output, self._fields))
         elif isinstance(message, wire.GapMessage):
             self.lost = min(self.lost + message.samples, MAX_GAP)
-        elif (settled := self._session.acknowledge(message.messages)) is not None:
+        elif isinstance(message, wire.SaveMessage):
+            await self._save()
+        elif (settled := self._session.position.acknowledge(message.messages)) is not None:
             self.notify(type="acknowledged", messages=settled)
+
+    async def _save(self) -> None:
+        session = self._session
+        # A client that may resume would send a waiting gap again, so that must stay out of the checkpoint.
+        lost, self.lost = (0, self.lost) if self.client else (self.lost, 0)
+        await session.save_for(self, lost)
+        saved = wire.encode_text(type="saved", samples=session.filter.samples, messages=session.position.messages)
+        await self._socket.send_text(saved)
 
 
 @router.websocket("/v1/sessions/{session_id}/stream")

@@ -12,7 +12,8 @@ from steadytap import Output
 from steadytap.analysis.views import error_view, samples_in_view, signal_views
 from steadytap.output import Event
 from steadytap.protocol.wire import Block, encode_text
-from steadytap_service.sessions.session import Session, in_background
+from steadytap_service.background import in_background
+from steadytap_service.sessions.session import Session
 
 FRAME_SECONDS = 0.2
 # A frame shows the latest messages, back to the samples that its views need, but no more than this many.
@@ -36,14 +37,14 @@ class _Publisher:
 
     def _begin_epoch(self) -> None:
         """After a reset or a restore, the samples that were kept belong to another filter."""
-        self._epoch, self._samples = self._session.epoch, samples_in_view(self._session.filter.config)
+        self._epoch, self._samples = self._session.position.epoch, samples_in_view(self._session.filter.config)
         self._recent.clear()
         self._events.clear()
         self._recent_samples, self._fresh = 0, False
 
     def tap(self, block: Block, output: Output) -> None:
         """On the writer's path, so it only keeps references."""
-        if self._epoch != self._session.epoch:
+        if self._epoch != self._session.position.epoch:
             self._begin_epoch()
         self._recent.append((block, output))
         self._recent_samples += len(block.x)
@@ -60,7 +61,7 @@ class _Publisher:
 
     def _frame(self) -> str:
         session, adaptive = self._session, self._session.filter
-        if self._epoch != session.epoch:
+        if self._epoch != session.position.epoch:
             self._begin_epoch()
         x = np.concatenate([np.zeros(0, np.complex64), *(block.x[-self._samples :] for block, _ in self._recent)])
         output = Output.concatenate(Output(out.records[-self._samples :]) for _, out in self._recent)
@@ -69,7 +70,11 @@ class _Publisher:
         events = [{"type": event.type, "output_index": event.output_index} for event in self._events]
         self._events.clear()
         self._fresh = False
-        state = session.summary() | {"rate": self._rate(), "epoch": session.epoch, "frozen": adaptive.config.frozen}
+        state = session.summary() | {
+            "rate": self._rate(),
+            "epoch": session.position.epoch,
+            "frozen": adaptive.config.frozen,
+        }
         return encode_text(type="frame", **state, events=events, **views, **errors)
 
     async def publish(self) -> None:

@@ -1,15 +1,22 @@
-"""What a filter costs in time and memory, and the threads that run its longer messages."""
+"""What a filter costs in time and memory."""
 
-from concurrent.futures import ThreadPoolExecutor
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
 
 from steadytap import FilterConfig
 from steadytap_service.storage.checkpoint import Checkpoint
 
-# Work up to this long runs on the event loop: a thread would cost more than it takes.
-INLINE_SECONDS = 0.002
-# Apart from the store's threads, so that busy streams cannot hold up a lease, nor a slow store the streams.
-# There are more than cores, so that a short message shares a core instead of waiting behind long ones.
-FILTER_THREADS = ThreadPoolExecutor(64, thread_name_prefix="filter")
+# Copying or converting more than this would hold up the event loop for over a millisecond or so.
+INLINE_BYTES = 1 << 20
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+
+async def sized_work(size: int, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """Do work on this many bytes: at once if they are few, else in a thread."""
+    return work(*arguments) if size <= INLINE_BYTES else await asyncio.to_thread(work, *arguments)
 
 
 def seconds_per_sample(config: FilterConfig) -> float:
