@@ -30,3 +30,10 @@ def assert_same_bits(actual, expected):
 
 def through_json(adaptive):
     return Filter.restore(json.loads(json.dumps(adaptive.snapshot(), allow_nan=False)))
+
+
+def from_learnt(adaptive):
+    """As another release would restore it: without its working memory."""
+    snapshot = json.loads(json.dumps(adaptive.snapshot(), allow_nan=False))
+    del snapshot["state"]["working"]
+    return Filter.restore(snapshot)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from steadytap.identification.procedure import identify
     from steadytap.identification.settings import IdentificationError, IdentifySettings
     from steadytap.output import Event, Output
-    from steadytap.state.snapshot import SnapshotError
+    from steadytap.state.errors import SnapshotError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ _MODULES = {
     "IdentifySettings": "identification.settings",
     "Output": "output",
     "ReceiverConfig": "config",
-    "SnapshotError": "state.snapshot",
+    "SnapshotError": "state.errors",
 }
 
 

@@ -1,5 +1,6 @@
 """`Filter`: the library's front door."""
 
+from dataclasses import dataclass
 from operator import index
 from typing import Any, Protocol, Self
 
@@ -9,12 +10,13 @@ from numpy.typing import ArrayLike
 from steadytap.adaptive.core import AdaptiveCore
 from steadytap.adaptive.predictor import Predictor
 from steadytap.arrays import Complexes, Samples, as_samples
-from steadytap.compiler.record import Record, new
 from steadytap.config import FilterConfig
 from steadytap.config.filter import RETUNABLE
 from steadytap.config.ranges import MAX_GAP
 from steadytap.output import Output
 from steadytap.state import snapshot as snapshots
+from steadytap.state.learnt import Counters, Learnt
+from steadytap.state.working import Parts
 
 
 class Engine(Protocol):
@@ -27,19 +29,32 @@ class Engine(Protocol):
     def samples(self) -> int: ...
     @property
     def outputs(self) -> int: ...
+    @property
+    def invalid(self) -> int: ...
     def process(self, x: Samples, d: Samples | None) -> Output: ...
     def gap(self, lost: int) -> Output: ...
     def flush(self) -> Output: ...
     def status(self) -> str: ...
     def metrics(self) -> dict[str, Any]: ...
-    def parts(self) -> snapshots.Parts: ...
-    def resume(self) -> None: ...
+
+    def save(self) -> dict[str, Any]:
+        """The fields of `Learnt`, but for the counters."""
+
+    def load(self, learnt: Learnt) -> None:
+        """Go on from what was learnt. The engine must be new."""
+
+    def parts(self) -> Parts:
+        """Working memory."""
+
+    def resume(self) -> bool:
+        """After `parts` have been overwritten: rebuild what follows from them, or say that they do not fit."""
 
 
-class _Gaps(Record):
-    count: int
-    lost: int
-    pending: int  # declared, and waiting for the next call to report it
+@dataclass
+class _Gaps:
+    count: int = 0
+    lost: int = 0
+    pending: int = 0  # declared, and waiting for the next call to report it
 
 
 class Filter:
@@ -70,7 +85,7 @@ class Filter:
             self._engine = Receiver(config, config.receiver)
         else:
             self._engine = Predictor(config)
-        self._gaps = new(_Gaps)
+        self._gaps = _Gaps()
 
     def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
         """Take the next samples. A NaN in `d`, or no `d` at all, means: predict, and do not adapt."""
@@ -116,22 +131,39 @@ class Filter:
 
     def snapshot(self) -> dict[str, Any]:
         """The whole state, as a JSON-ready dict with a format version."""
-        return snapshots.wrap(self.config, self._parts())
+        engine, gaps = self._engine, self._gaps
+        counters = Counters.of(
+            samples=engine.samples,
+            outputs=engine.outputs,
+            invalid=engine.invalid,
+            gaps=gaps.count,
+            lost=gaps.lost,
+            unreported_loss=gaps.pending,
+        )
+        return snapshots.wrap(self.config, Learnt.of(counters=counters, **engine.save()), engine.parts())
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any]) -> Self:
-        """The filter that gave `snapshot`. Raises `SnapshotError` if anything in it is out of place."""
-        config, saved = snapshots.unwrap(snapshot)
-        restored = cls(config)
-        snapshots.load(saved, restored._parts())
-        restored._engine.resume()
+        """The filter that gave `snapshot`, in this release or an earlier one. Raises `SnapshotError` with the cause.
+
+        It continues with the same bits if the same code wrote the snapshot and nothing in it was edited, and
+        otherwise from what it had learnt.
+        """
+        contents = snapshots.unwrap(snapshot)
+        exact = cls._from_learnt(contents.config, contents.learnt)
+        if contents.working is None or (contents.load_working(exact._engine.parts()) and exact._engine.resume()):
+            return exact
+        return cls._from_learnt(contents.config, contents.learnt)
+
+    @classmethod
+    def _from_learnt(cls, config: FilterConfig, learnt: Learnt) -> Self:
+        restored, counters = cls(config), learnt.counters
+        restored._engine.load(learnt)
+        restored._gaps = _Gaps(counters.gaps, counters.lost, counters.unreported_loss)
         return restored
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.restore, (self.snapshot(),)
-
-    def _parts(self) -> snapshots.Parts:
-        return self._engine.parts() | {"gaps": self._gaps}
 
     @property
     def config(self) -> FilterConfig:

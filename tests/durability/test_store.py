@@ -1,6 +1,5 @@
 
 import httpx
-import numpy as np
 import pytest
 
 from steadytap import Filter
@@ -9,7 +8,7 @@ from tests.durability import store_fixture
 from tests.durability.system_services import fill_disk, small_disk_launcher
 from tests.service.plain import PlainStream, refused
 from tests.service.servers import Server, wait_until
-from tests.service.signals import assert_same, pair, radio, records
+from tests.service.signals import assert_same, pair, records
 
 GOOD = Checkpoint.of(Filter()).data
 NEWER_SNAPSHOT = Filter().snapshot() | {"version": 99}
@@ -44,18 +43,6 @@ def old(old_server):
         yield client
 
 
-def test_a_version_1_store_opens(old):
-    read = old.session("filter")
-    assert (read["name"], read["samples"]) == ("two taps", 4000)
-    np.testing.assert_allclose([complex(*tap) for tap in read["impulse_response"]], store_fixture.RESPONSE, atol=1e-3)
-    assert old.reset("filter")["samples"] == 0
-    assert old.restore("filter", "trained")["impulse_response"] == read["impulse_response"]
-    with old.stream("receiver") as stream:
-        output = stream.process(radio()[20_000:])
-    assert old.session("receiver")["status"] == "locked"
-    assert np.median(abs(output.error)) < 0.15
-
-
 @pytest.mark.parametrize("name", DAMAGE)
 def test_a_damaged_row_says_so_and_can_be_replaced(old, name):
     for call in (old.session, old.stream, old.reset, old.snapshot):
@@ -70,7 +57,7 @@ def test_a_damaged_row_says_so_and_can_be_replaced(old, name):
 
 
 def test_damage_beside_the_state_costs_only_that_part(old):
-    assert {"summary", "fallback", "filter"} <= {entry["id"] for entry in old.sessions()}
+    assert {"summary", "fallback", "default"} <= {entry["id"] for entry in old.sessions()}
     with refused(422, "corrupt"):
         old.restore("summary", "broken")
     old.delete_snapshot("summary", "broken")

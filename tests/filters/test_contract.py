@@ -9,7 +9,7 @@ import pytest
 from steadytap import Filter
 from steadytap.analysis.scoring import nmse_db
 from steadytap.config.choices import ALGORITHMS, Features, Update, Width
-from tests.signals import assert_same_bits, in_pieces, system, through_json
+from tests.signals import assert_same_bits, from_learnt, in_pieces, system, through_json
 
 PARTS = [
     *(
@@ -38,6 +38,13 @@ def test_contract(settings):
     first = Filter(**settings)
     first.process(x[:777], d[:777])
     assert through_json(first).process(x[777:], d[777:]).records.tobytes() == whole.records[777:].tobytes()
+
+    assert np.array_equal(from_learnt(first).weights, first.weights)
+    assert from_learnt(first).metrics["nmse_db"] == first.metrics["nmse_db"]
+    # A filter that is still converging may take its next stride a little later. A settled one goes straight on.
+    assert nmse_db(from_learnt(first).process(x[777:], d[777:]).error, whole.error[777:]) < 1
+    first.process(x[777:3001], d[777:3001])
+    assert nmse_db(from_learnt(first).process(x[3001:3500], d[3001:3500]).error, whole.error[3001:3500]) < 0.5
 
     scaled = Filter(**settings).process(x * 2.0**20, d * 2.0**-12)
     np.testing.assert_allclose(scaled.prediction * 2.0**12, whole.prediction, atol=1e-3)

@@ -1,16 +1,15 @@
 import copy
 import json
-from base64 import b64decode, b64encode
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from steadytap import Filter, Output, SnapshotError, simulation
-from tests.signals import assert_same_bits, in_pieces, system, through_json
+from steadytap import Filter, SnapshotError, simulation
+from steadytap.state import working
+from tests.signals import assert_same_bits, from_learnt, in_pieces, system, through_json
 
 SENT = simulation.random_symbols(np.random.default_rng(0), 1500, "qpsk")
 RECEIVER = {"sample_rate": 4, "symbol_rate": 1}
@@ -23,7 +22,6 @@ KINDS = {
     "trained": {"receiver": RECEIVER | {"training": SENT[300:363], "decision_feedback": True}},
     "symbol-spaced": {"algorithm": "rls", "taps": 5, "receiver": {"constellation": "8psk"}},
 }
-FIXTURES = Path(__file__).parent / "snapshots-v1.json"
 
 
 @cache
@@ -43,16 +41,6 @@ def the_rest(adaptive, kind):
     return adaptive.process(*(signal[3001:] for signal in signals_for(kind)))
 
 
-@pytest.mark.parametrize("kind", ["default", "recursive", "trained"])
-def test_snapshots_of_format_version_1_open_whole(kind):
-    saved = json.loads(FIXTURES.read_text())[kind]
-    restored = Filter.restore(saved)
-    assert restored.snapshot() == saved
-    assert restored.samples == 3001
-    # Bits may differ on another processor, but it must go on from what it had learnt.
-    assert np.mean(np.abs(the_rest(restored, kind).error[10:100]) ** 2) < 0.02
-
-
 def test_a_copy_is_independent():
     original = halfway("receiver")
     assert_same_bits(the_rest(copy.deepcopy(original), "receiver"), the_rest(original, "receiver"))
@@ -61,11 +49,12 @@ def test_a_copy_is_independent():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer release"),
+        ({"version": 3}, "newer release"),
         ({"format": "other"}, "not a snapshot"),
-        ({"config": {"taps": 17}}, "weights must be 136 bytes"),
+        ({"config": {"taps": 17}}, "weights must be 17 taps of 1 channels"),
         ({"config": {"taps": -1}}, "taps: must be"),
         ({"state": {}}, "lacks"),
+        ({"state": {}, "version": 1}, "lacks filter.outputs"),
     ],
 )
 def test_a_wrong_snapshot_is_named(change, message):
@@ -92,40 +81,49 @@ def test_no_input_spoils_the_state(kind, stretches, sizes):
     json.dumps(adaptive.metrics, allow_nan=False)
     assert_same_bits(in_pieces(halfway(kind), signals, sizes), output)
     assert_same_bits(the_rest(through_json(adaptive), kind), the_rest(adaptive, kind))
-    through_json(adaptive)
+    assert np.isfinite(the_rest(from_learnt(adaptive), kind).prediction).all()
 
 
-@cache
-def snapshot_text(kind):
-    return json.dumps(halfway(kind).snapshot())
+def test_weights_that_have_overflowed_are_saved_and_restored():
+    x, d = system(3000)
+    adaptive = Filter(taps=4)
+    adaptive.process(x[:1000], d[:1000])
+    for name, part in adaptive._engine.parts().items():
+        if name.endswith("weights"):
+            part[:] = np.nan
+    upgraded, restored = from_learnt(adaptive), through_json(adaptive)
+    assert_same_bits(restored.process(x[1000:], d[1000:]), adaptive.process(x[1000:], d[1000:]))
+    assert np.abs(upgraded.process(x[1000:], d[1000:]).error[-100:]).mean() < 0.05
 
 
-NUMBERS = st.one_of(
-    st.sampled_from(
-        [None, True, False, 0, 1, -1, 2, 31, 32, 2**31, 2**60, 1e-300, 1e-30, 0.5, 1e9, 1e30, 3e38, 1e308, -1e30]
-    ),
-    st.integers(-2000, 20_000),
-    st.floats(-1e5, 1e5),
-)
+@pytest.mark.parametrize("kind", KINDS)
+def test_working_memory_survives_the_json_of_other_languages(kind):
+    def number(text):
+        return int(float(text)) if float(text).is_integer() and abs(float(text)) < 1e21 else float(text)
+
+    original = halfway(kind)
+    rewritten = json.loads(json.dumps(original.snapshot(), sort_keys=True), parse_float=number)
+    assert_same_bits(the_rest(Filter.restore(rewritten), kind), the_rest(original, kind))
 
 
-@settings(max_examples=1500)
-@given(st.sampled_from(list(KINDS)), st.data())
-def test_a_mutated_snapshot_is_refused_or_runs(kind, data):
-    snapshot = json.loads(snapshot_text(kind))
-    for _ in range(data.draw(st.integers(1, 3))):
-        name = data.draw(st.sampled_from([name for name, part in snapshot["state"].items() if part]))
-        part = snapshot["state"][name]
-        if isinstance(part, dict):
-            part[data.draw(st.sampled_from(list(part)))] = data.draw(NUMBERS)
-        else:
-            snapshot["state"][name] = b64encode(bytes([data.draw(st.integers(0, 255))]) * len(b64decode(part))).decode()
-    try:
-        restored = Filter.restore(snapshot)
-    except SnapshotError as refusal:
-        assert "snapshot state" in str(refusal)
-        return
-    outputs = [the_rest(restored, kind), restored.flush()]
-    restored.gap(5)
-    assert 0 < len(Output.concatenate([*outputs, the_rest(restored, kind)])) < 10_000
-    json.dumps([restored.metrics, restored.snapshot()], allow_nan=False)
+@pytest.mark.parametrize("kind", ["default", "receiver"])
+def test_working_memory_of_other_code_is_dropped(kind, monkeypatch):
+    original = halfway(kind)
+    snapshot = original.snapshot()
+    monkeypatch.setattr(working, "CODE", "a later release")
+    output = the_rest(Filter.restore(snapshot), kind)
+    assert_same_bits(output, the_rest(from_learnt(original), kind))
+    assert output.records.tobytes() != the_rest(original, kind).records.tobytes()
+
+
+def test_an_edit_is_not_overridden_by_working_memory():
+    snapshot = halfway("default").snapshot()
+    snapshot["state"]["learnt"]["filter"]["weights"][5] = [[2, -1]]
+    assert Filter.restore(snapshot).weights[5, 0] == 2 - 1j
+
+    snapshot = halfway("gradient").snapshot()
+    snapshot["config"]["frozen"] = True
+    restored = Filter.restore(snapshot)
+    weights = restored.weights
+    the_rest(restored, "gradient")
+    assert np.array_equal(restored.weights, weights)

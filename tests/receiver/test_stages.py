@@ -10,6 +10,7 @@ from steadytap.receiver.layout import first_position
 from steadytap.receiver.modem.constellations import points_of
 from steadytap.receiver.modem.pulses import root_raised_cosine
 from tests.receiver.links import receiver_for, symbols
+from tests.signals import assert_same_bits, in_pieces
 
 
 def stages_after(x, **settings):
@@ -102,7 +103,7 @@ def test_dc_is_found_where_there_is_one(offset):
 def test_the_scout_correlates_changes_of_phase():
     training = symbols(40, "16qam")
     stages = stages_after(simulation.link(symbols(600, seed=1)), training=training)
-    changes, known = stages.scouted[2:] * stages.scouted[:-2].conj(), training[1:] * training[:-1].conj()
+    changes, known = stages.searched[2:] * stages.searched[:-2].conj(), training[1:] * training[:-1].conj()
     expected = [np.vdot(known, np.exp(1j * np.angle(changes[start::2][:39]))) for start in range(128)] / np.linalg.norm(
         known
     )
@@ -116,3 +117,13 @@ def test_invalid_samples_enter_as_zeros():
     receiver = receiver_for()
     assert receiver.process(spoilt).records.tobytes() == receiver_for().process(x).records.tobytes()
     assert receiver.metrics["invalid"] == 2
+
+
+@pytest.mark.parametrize("step", [0.2, 5.0, 1e20])
+def test_a_step_that_is_too_large_sends_diverged_once_however_the_input_is_cut(step):
+    x = simulation.link(symbols(3000))
+    whole, cut = (receiver_for(settings={"algorithm": "clms", "step_size": step}) for _ in range(2))
+    output = whole.process(x)
+    assert [event.details for event in output.events if event.type == "diverged"] == [{"step_size": step}]
+    assert whole.status.startswith(f"diverged: step_size {step:g}")
+    assert_same_bits(in_pieces(cut, (x,), [7] * 400), output)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from steadytap.adaptive.kernels.features import expand, refresh_line
-from steadytap.adaptive.kernels.level import LEVEL_TICKS
+from steadytap.adaptive.kernels.level import LEVEL_PERIODS
 from steadytap.adaptive.kernels.loop import apply_settings, start_from_weights
-from steadytap.adaptive.kernels.state import LAP, LARGEST, TICK, Core, Lane, Settings, State
+from steadytap.adaptive.kernels.state import LARGEST, PERIOD, SEGMENT, Core, Lane, Settings, State
 from steadytap.arrays import Complexes, Floats, Samples, aligned_zeros, as_samples
 from steadytap.compiler.record import new
 from steadytap.compiler.simd import LANES
@@ -26,7 +26,8 @@ from steadytap.config.terms import (
     is_split,
     list_terms,
 )
-from steadytap.state.snapshot import Parts, SnapshotError
+from steadytap.output import Event
+from steadytap.state.working import Parts
 
 # The automatic step's range. An equalizer that follows its own decisions must stay closer to its solution.
 _STEPS, _EQUALIZER_STEPS = (0.5, 0.001), (0.2, 0.004)
@@ -67,10 +68,12 @@ def _allocate(config: FilterConfig) -> Core:
         update=code_of(Update, config.update),
         first_step=first_step,
         last_step=last_step,
+        # A receiver stops learning after one bad period, and so would never see a second.
+        diverging_periods=1 if config.receiver else 8,
     )
     recursive = config.update == "recursive"
     main, challenger = (new(Lane, forgetting=1, width=np.inf) for _ in range(2))
-    line_inputs, targets = np.zeros((memory + LAP) * inputs, np.complex64), np.zeros(LAP, np.complex64)
+    line_inputs, targets = np.zeros((memory + SEGMENT) * inputs, np.complex64), np.zeros(SEGMENT, np.complex64)
     return Core(
         settings=settings,
         state=new(State, quiet=memory),
@@ -81,17 +84,17 @@ def _allocate(config: FilterConfig) -> Core:
         padding_mask=(np.arange(LANES) >= padded - size).astype(np.float32).reshape(1, LANES),
         inputs=line_inputs,
         input_parts=line_inputs.view(np.float32).reshape(1, -1),
-        line=aligned_zeros(2, LANES + (memory + LAP) * frame, np.float32),
+        line=aligned_zeros(2, LANES + (memory + SEGMENT) * frame, np.float32),
         factors=factors,
         coefficients=np.array([term.coefficient for term in terms], np.float32),
-        levels=np.zeros(LEVEL_TICKS),
+        levels=np.zeros(LEVEL_PERIODS),
         inverse=aligned_zeros(2 * size * recursive, padded * recursive, np.float64),
         scratch=aligned_zeros(4, padded * recursive, np.float64),
-        references=np.zeros(LAP, np.complex64),
+        references=np.zeros(SEGMENT, np.complex64),
         targets=targets,
         target_parts=targets.view(np.float32),
-        squares=np.zeros((2, TICK), np.float32),
-        unheard=np.zeros((TICK, 5), np.float32),
+        squares=np.zeros((2, PERIOD), np.float32),
+        unheard=np.zeros((PERIOD, 5), np.float32),
     )
 
 
@@ -120,8 +123,14 @@ class AdaptiveCore:
     @property
     def weights(self) -> Complexes:
         """`[tap, channel]`, newest tap first, for features of `x / input_scale`."""
-        real, imag = self.memory.weights[:, -self.memory.settings.weights :].astype(np.float64)
+        parts = self.memory.weights[:, -self.memory.settings.weights :].astype(np.float64)
+        # Weights that have overflowed are cleared at the next sample.
+        real, imag = parts if np.isfinite(parts).all() else np.zeros_like(parts)
         return np.ascontiguousarray((real + 1j * imag).reshape(self.config.taps, -1)[::-1])
+
+    def write_weights(self, weights: Samples | Complexes) -> None:
+        oldest_first = weights[::-1].ravel()
+        self.memory.weights[:, -len(oldest_first) :] = oldest_first.real, oldest_first.imag
 
     def seed(self, weights: ArrayLike) -> None:
         """Start from weights that are already good, with the small step of a settled filter."""
@@ -131,8 +140,7 @@ class AdaptiveCore:
             raise ValueError(f"weights must be finite, with the shape {shape}; theirs is {given.shape}")
         if settings.input_scale == 0:
             raise ValueError("weights belong to a scale: set input_scale before seeding a filter")
-        oldest_first = given[::-1].ravel()
-        self.memory.weights[:, -settings.weights :] = oldest_first.real, oldest_first.imag
+        self.write_weights(given)
         self.restart_from(samples=_SETTLED_AGE * self.config.weight_count)
 
     def restart_from(self, samples: int, error_rms: float = 0.0) -> None:
@@ -156,7 +164,7 @@ class AdaptiveCore:
     def clear_line(self) -> None:
         """Empty the delay line, and learn nothing until it has filled again."""
         memory = self.memory
-        memory.inputs[: memory.settings.memory + memory.state.outputs % LAP] = 0
+        memory.inputs[: memory.settings.memory + memory.state.outputs % SEGMENT] = 0
         memory.state.hold = memory.settings.memory - 1
         refresh_line(memory)
 
@@ -171,6 +179,17 @@ class AdaptiveCore:
         refresh_line(memory)
 
     @property
+    def line_slots(self) -> slice:
+        """Where in the buffers, counted in outputs, the delay line stands now."""
+        first = self.memory.state.outputs % SEGMENT
+        return slice(first, first + self.memory.settings.memory)
+
+    @property
+    def delay_line(self) -> Samples:
+        """A view of the inputs in the delay line, oldest first."""
+        return self.memory.inputs.reshape(-1, self.memory.settings.inputs)[self.line_slots].reshape(-1)
+
+    @property
     def feedback_line(self) -> Floats:
         """The past decisions in the delay line, one for each frame; empty without decision feedback."""
         settings = self.memory.settings
@@ -182,22 +201,25 @@ class AdaptiveCore:
             return None
         return f"diverged: step_size {self.config.step_size:g} is too large for this input; lower it or leave it out"
 
+    def divergence_event(self, input_index: int, output_index: int) -> Event:
+        return Event("diverged", input_index, output_index, {"step_size": self.config.step_size})
+
     def metrics(self) -> dict[str, Any]:
         state, main, settings = self.memory.state, self.memory.main, self.memory.settings
         recursive = self.config.update == "recursive"
         step = main.step
         if self.config.update == "gradient" and step > 0:
-            step /= main.floor * (state.scale**2 if settings.scale_free and state.scale else 1)
+            step /= main.floor * (state.scale**2 if settings.scale_free and state.scale else 1) or np.nan
         measured = main.measured > 0 or self.config.width == "none"
         return {
             "kernel_width": main.width if measured and np.isfinite(main.width) else None,
-            "step_size": None if recursive else self.config.step_size or (step if state.ticks else None),
+            "step_size": None if recursive else self.config.step_size or (step if state.periods else None),
             "forgetting_factor": main.forgetting if recursive else None,
             "rejected": main.rejected,
         }
 
     def parts(self) -> Parts:
-        """What a snapshot holds. The features are not among it, since they follow from the inputs."""
+        """Working memory: all that lasts from call to call, but for the features, which follow from the inputs."""
         memory, size = self.memory, self.memory.settings.weights
         return {
             "filter": memory.state,
@@ -212,15 +234,10 @@ class AdaptiveCore:
             "inverse": memory.inverse[:, -size:],
         }
 
-    def resume(self) -> None:
-        """Check what a snapshot has put in, and rebuild what follows from it."""
-        memory = self.memory
-        for name, part in self.parts().items():
-            if isinstance(part, np.ndarray) and name != "squares" and not np.isfinite(part).all():
-                raise SnapshotError(f"snapshot state.{name} holds a value that is not finite")
-        if memory.state.diverged and self.config.step_size is None:
-            raise SnapshotError("snapshot state.filter.diverged must be false without a step_size")
-        refresh_line(memory)
+    def resume(self) -> bool:
+        """Rebuild what follows from working memory. Returns whether that fits the settings."""
+        refresh_line(self.memory)
+        return self.config.step_size is not None or not self.memory.state.diverged
 
 
 def feature_channels(config: FilterConfig, x: ArrayLike) -> Samples:

@@ -8,10 +8,13 @@ from steadytap.adaptive.core import AdaptiveCore, decibels
 from steadytap.adaptive.kernels.intake import hold_back
 from steadytap.adaptive.kernels.loop import run_filter
 from steadytap.adaptive.kernels.state import DIVERGED, RESCALED
+from steadytap.adaptive.saving import load_adaptation, save_adaptation
 from steadytap.arrays import Samples
 from steadytap.config import FilterConfig
 from steadytap.output import RECORD, Event, Output
-from steadytap.state.snapshot import Parts
+from steadytap.state.errors import require
+from steadytap.state.learnt import Learnt
+from steadytap.state.working import Parts
 
 _COLUMNS = RECORD.itemsize // 4
 
@@ -31,6 +34,10 @@ class Predictor:
 
     samples = outputs
 
+    @property
+    def invalid(self) -> int:
+        return self.core.memory.state.invalid
+
     def process(self, x: Samples, d: Samples | None) -> Output:
         if d is None:
             d = np.full(len(x), np.nan, np.complex64)
@@ -47,7 +54,7 @@ class Predictor:
                 scale = self.core.memory.state.scale
                 events.append(Event("rescale", self.samples, self.outputs, {"input_scale": scale}))
             elif event == DIVERGED:
-                events.append(Event("diverged", self.samples, self.outputs, {"step_size": self.core.config.step_size}))
+                events.append(self.core.divergence_event(self.samples, self.outputs))
             if done == len(x):
                 return Output(records, events)
             x, d, out = x[done:], d[done:], out[done:]
@@ -63,7 +70,7 @@ class Predictor:
 
     def status(self) -> str:
         state = self.core.memory.state
-        return "idle" if state.ticks == 0 and self.core.memory.main.count == 0 else "adapting"
+        return "idle" if state.periods == 0 and self.core.memory.main.count == 0 else "adapting"
 
     def metrics(self) -> dict[str, Any]:
         state = self.core.memory.state
@@ -74,19 +81,37 @@ class Predictor:
         }
         return (dict.fromkeys(errors) if state.diverged else errors) | {
             "input_scale": state.scale or None,
-            "invalid": state.invalid,
+            "invalid": self.invalid,
         }
 
-    def parts(self) -> Parts:
-        return self.core.parts() | {"held": self._held}
+    def save(self) -> dict[str, Any]:
+        return {"filter": save_adaptation(self.core), "held": np.roll(self._held, -self._oldest), "receiver": None}
 
-    def resume(self) -> None:
-        self.core.resume()
+    def load(self, learnt: Learnt) -> None:
+        counters = learnt.counters
+        require(learnt.receiver is None, "receiver", "must be null without a receiver in the settings")
+        require(counters.samples == counters.outputs, "counters.outputs", "must equal the samples")
+        require(len(learnt.held) == len(self._held), "held", f"must be {len(self._held)} samples for this delay")
+        load_adaptation(self.core, learnt.filter, counters.outputs)
+        self.core.memory.state.invalid = counters.invalid
+        self._held[:] = np.roll(learnt.held, self._oldest)
+
+    def parts(self) -> Parts:
+        """The held samples are not among them: they may be many, and the learnt layer has them exactly."""
+        return self.core.parts()
+
+    def resume(self) -> bool:
+        return self.core.resume()
+
+    @property
+    def _oldest(self) -> int:
+        """Its place in the ring of held samples."""
+        return self.outputs % max(len(self._held), 1)
 
     def _empty_held(self) -> None:
         self._held[:] = 0 if self._delay > 0 else np.nan
 
     def _delayed(self, samples: Samples) -> Samples:
         delayed = np.empty(len(samples), np.complex64)
-        hold_back(self._held, self.outputs % len(self._held), samples, delayed)
+        hold_back(self._held, self._oldest, samples, delayed)
         return delayed

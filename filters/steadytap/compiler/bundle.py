@@ -1,7 +1,7 @@
 """A kernel's memory under one pointer.
 
 Numba passes a tuple of arrays field by field, from Python and between compiled functions, which costs more
-than a tick's work. A `Bundle` keeps a table of its members' addresses and shapes instead, and compiled code
+than a control period's work. A `Bundle` keeps a table of its members' addresses and shapes instead, and compiled code
 reads `bundle.name` from that table.
 """
 

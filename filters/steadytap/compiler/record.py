@@ -1,7 +1,7 @@
 """Groups of scalars that kernels read and write in place.
 
 A subclass of `Record` only declares fields. `new` makes a C structure with them, which kernels reach
-through a `Bundle`, and whose values a snapshot saves by name.
+through a `Bundle`, and which a snapshot saves as working memory.
 """
 
 from ctypes import Structure
@@ -12,7 +12,7 @@ import numpy as np
 
 
 class Range(NamedTuple):
-    """The values that a snapshot may put in a field."""
+    """The values that saved working memory may put in a field. Declare one for whatever is used as an index."""
 
     low: float
     high: float
@@ -51,6 +51,10 @@ def fields_of(declared: type) -> dict[str, Field]:
 def _structure_of(declared: type) -> type[Structure]:
     layout = [(name, np.ctypeslib.as_ctypes_type(field.storage)) for name, field in fields_of(declared).items()]
     return type(declared.__name__, (Structure,), {"_fields_": layout, "__slots__": (), "declared": declared})
+
+
+def is_in_range(record: Any) -> bool:
+    return all(low <= getattr(record, name) <= high for name, (_, _, (low, high)) in fields_of(record.declared).items())
 
 
 def new(declared: type[Declared], **values: float) -> Declared:

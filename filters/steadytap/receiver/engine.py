@@ -9,7 +9,8 @@ import numpy as np
 
 from steadytap.adaptive.core import AdaptiveCore, decibels
 from steadytap.adaptive.kernels.features import refresh_line
-from steadytap.adaptive.kernels.state import TICK
+from steadytap.adaptive.kernels.state import PERIOD
+from steadytap.adaptive.saving import load_adaptation, save_adaptation
 from steadytap.arrays import Complexes, Floats, Samples
 from steadytap.compiler.blas import single_threaded
 from steadytap.config import FilterConfig, ReceiverConfig
@@ -19,12 +20,15 @@ from steadytap.receiver.alphabet import alphabet_of
 from steadytap.receiver.fitting import Reading
 from steadytap.receiver.handover import hand_over, identity_mix, set_equalizer
 from steadytap.receiver.kernels import state
-from steadytap.receiver.kernels.lock import FIRST_ATTEMPT, FULL_EVIDENCE
+from steadytap.receiver.kernels.lock import FIRST_ATTEMPT, FIRST_EVIDENCE, FULL_EVIDENCE
 from steadytap.receiver.kernels.pipeline import PREAMBLE_MARGIN, retune_mixer, run_receiver
 from steadytap.receiver.layout import LONGEST_FIT, first_position, lay_out, longest_window
-from steadytap.state.snapshot import Parts, SnapshotError, borrowed
+from steadytap.receiver.saving import load_reception, save_reception
+from steadytap.state.errors import require
+from steadytap.state.learnt import Learnt
+from steadytap.state.working import Parts, borrowed
 
-_RECORDS = ("intake", "blanker", "dc", "mixer", "resampler", "sync", "loops", "watch", "scout")
+_RECORDS = ("intake", "blanker", "dc", "mixer", "resampler", "sync", "loops", "watch", "correlator")
 _BUFFERS = ("blocks", "mixed", "history")
 _NO_INPUT = np.zeros(0, np.complex64)
 # While searching, the mixer stays this close to the given frequency, in cycles a symbol.
@@ -56,6 +60,10 @@ class Receiver:
     @property
     def outputs(self) -> int:
         return self.stages.watch.emitted
+
+    @property
+    def invalid(self) -> int:
+        return self.stages.intake.invalid
 
     @property
     def _equalized(self) -> int:
@@ -97,34 +105,42 @@ class Receiver:
             "evm_percent": 100 * sqrt(watch.error_power) if watch.error_power > 0 else None,
             **self._offsets(),
             "blanked": stages.blanker.blanked,
-            "invalid": stages.intake.invalid,
+            "invalid": self.invalid,
         }
+
+    def save(self) -> dict[str, Any]:
+        reception = save_reception(self.stages, self.core, self._settings)
+        return {"filter": save_adaptation(self.core), "held": _NO_INPUT, "receiver": reception}
+
+    def load(self, learnt: Learnt) -> None:
+        counters, saved, stages = learnt.counters, learnt.receiver, self.stages
+        require(saved, "receiver", "is needed for these settings")
+        assert saved
+        require(len(learnt.held) == 0, "held", "must be empty for a receiver")
+        most = min(counters.outputs, stages.plan.kept)
+        require(saved.flushed_symbols <= most, "receiver.flushed_symbols", f"must be at most {most}")
+        load_adaptation(self.core, learnt.filter, counters.outputs - saved.flushed_symbols)
+        load_reception(stages, self.core, self._settings, saved, counters.samples)
+        stages.watch.emitted, stages.intake.invalid = counters.outputs, counters.invalid
 
     def parts(self) -> Parts:
         return self.core.parts() | {name: getattr(self.stages, name) for name in _RECORDS + _BUFFERS}
 
-    def resume(self) -> None:
-        stages, plan = self.stages, self.stages.plan
-        self.core.resume()
-        for name in _BUFFERS:
-            if not (np.abs(getattr(stages, name)) < 1e18).all():
-                raise SnapshotError(f"snapshot state.{name} holds a value out of range")
-        filled, behind = stages.resampler.filled, stages.resampler.filled - stages.sync.position
-        in_place = {
-            "intake.filled": stages.intake.filled < plan.block,
-            "intake.first_sample": stages.intake.first_sample <= stages.intake.samples,
-            "intake.dropped": abs(self._input_index(filled) - self.samples) < 8 * plan.block,
-            "resampler.filled": plan.kept <= filled <= stages.history.shape[1],
-            "sync.position": -4 * TICK * plan.inputs < behind <= plan.lookahead,
-            "sync.step": plan.inputs > 1 or stages.sync.step == 1,
-            "scout.position": not stages.scout.found or 0 <= filled - stages.scout.position < 2 * plan.lookahead,
-            "loops.training_at": stages.loops.training_at <= len(stages.training),
-            "watch.emitted": 0 <= self.outputs - self._equalized <= 2 * plan.lookahead + 8 * TICK,
-        }
-        for name, fits in in_place.items():
-            if not fits:
-                raise SnapshotError(f"snapshot state.{name} does not fit this receiver's buffers")
+    def resume(self) -> bool:
+        stages, plan, filled = self.stages, self.stages.plan, self.stages.resampler.filled
         retune_mixer(stages)
+        return (
+            self.core.resume()
+            and all((np.abs(getattr(stages, name)) < 1e18).all() for name in _BUFFERS)
+            and stages.intake.filled < plan.block
+            and abs(self._input_index(filled) - self.samples) < 8 * plan.block
+            and plan.kept <= filled <= stages.history.shape[1]
+            and -4 * PERIOD * plan.inputs < filled - stages.sync.position <= plan.lookahead
+            and (plan.inputs > 1 or stages.sync.step == 1)
+            and (not stages.correlator.found or 0 <= filled - stages.correlator.position < 2 * plan.lookahead)
+            and stages.loops.training_at <= len(stages.training)
+            and 0 <= self.outputs - self._equalized <= plan.kept
+        )
 
     def _empty_buffers(self) -> None:
         stages = self.stages
@@ -134,11 +150,11 @@ class Receiver:
         stages.intake.first_sample = stages.intake.samples
         stages.resampler.time, stages.resampler.filled = 0.0, stages.plan.kept
         stages.sync.position = first_position(stages)
-        stages.scout.scanned, stages.scout.found = stages.sync.position - 2 * stages.plan.inputs, False
+        stages.correlator.scanned, stages.correlator.found = stages.sync.position - 2 * stages.plan.inputs, False
         stages.loops.training_at = len(stages.training)
 
     def _allocate(self, symbols: float) -> Floats:
-        return np.empty((int(symbols) + 4 * TICK, self.record.itemsize // 4), np.float32)
+        return np.empty((int(symbols) + 4 * PERIOD, self.record.itemsize // 4), np.float32)
 
     def _run(self, x: Samples, end: float = np.inf) -> tuple[Floats, list[Event]]:
         """Take in all of `x`. What would happen at or after the input index `end` is not acted on."""
@@ -155,6 +171,8 @@ class Receiver:
                 self._acquire()
             elif request == state.PREAMBLE:
                 events += self._train()
+            elif request == state.DIVERGENCE:
+                events.append(self.core.divergence_event(*self._place()))
             else:
                 events.append(self._lock_event() if request == state.LOCK else self._event("unlock"))
 
@@ -185,9 +203,12 @@ class Receiver:
             intake.first_sample + (position + intake.dropped - first_position(self.stages)) * self.stages.plan.ratio
         )
 
+    def _place(self, ahead: int = 0) -> tuple[int, int]:
+        """The input and output index of the symbol this far ahead."""
+        return max(round(self._input_index(self._reading().later(ahead).position)), 0), self._equalized + ahead
+
     def _event(self, kind: EventType, ahead: int = 0, **details: Any) -> Event:
-        index = self._input_index(self._reading().later(ahead).position)
-        return Event(kind, max(round(index), 0), self._equalized + ahead, details)
+        return Event(kind, *self._place(ahead), details)
 
     def _lock_event(self, ahead: int = 0) -> Event:
         return self._event("lock", ahead, mer_db=decibels(1.0, self.stages.watch.error_power), **self._offsets())
@@ -228,21 +249,21 @@ class Receiver:
             start = round((here.position - solution.reading.position) / (here.per_symbol * solution.reading.step))
             hand_over(self.core, self._mix, solution, start)
             stages.loops.odd = start % 2 == 1
-            watch.mode, watch.evidence, watch.bad_runs, watch.usual_score = state.VERIFYING, 10.0, 0, 0.0
+            watch.mode, watch.evidence, watch.bad_runs, watch.usual_score = state.VERIFYING, FIRST_EVIDENCE, 0, 0.0
 
     @contextmanager
     def _looking_ahead(self) -> Iterator[None]:
-        """Let the symbol loop run into the history that it would otherwise keep for the scout."""
+        """Let the symbol loop run into the history that it would otherwise keep for the correlator."""
         plan, parts = self.stages.plan, self.parts()
         with borrowed({name: part for name, part in parts.items() if name not in _BUFFERS} | {"plan": plan}):
-            self.stages.scout.found, self.stages.scout.scanned = False, 1e9
-            plan.lookahead = (TICK + plan.cursor) * plan.inputs + self.stages.matched.shape[1]
+            self.stages.correlator.found, self.stages.correlator.scanned = False, 1e9
+            plan.lookahead = (PERIOD + plan.cursor) * plan.inputs + self.stages.matched.shape[1]
             yield
         refresh_line(self.core.memory)
         retune_mixer(self.stages)
 
     def _next_symbols(self, count: int) -> Complexes:
-        out = self._allocate(count)[: count + TICK]
+        out = self._allocate(count)[: count + PERIOD]
         with self._looking_ahead():
             done, request = 0, state.LOCK
             while request not in (state.NO_REQUEST, state.OUTPUT_FULL):
@@ -252,10 +273,10 @@ class Receiver:
 
     @single_threaded()
     def _train(self) -> list[Event]:
-        """The scout has found the known sequence just ahead: check it, and start from it."""
-        stages, watch, scout, loops = self.stages, self.stages.watch, self.stages.scout, self.stages.loops
+        """The correlator has found the known sequence just ahead: check it, and start from it."""
+        stages, watch, correlator, loops = self.stages, self.stages.watch, self.stages.correlator, self.stages.loops
         known, was_locked, here = self._known, self.stages.watch.mode == state.LOCKED, self._reading()
-        scout.found, scout.scanned = False, scout.position + stages.plan.inputs
+        correlator.found, correlator.scanned = False, correlator.position + stages.plan.inputs
         ahead, turn, error_power, solution = 0, 1 + 0j, np.inf, None
         if was_locked:
             checked = known[: len(stages.template) + 1]
@@ -263,7 +284,7 @@ class Receiver:
             ahead, turn, error_power = trained.find_sequence(symbols, checked, self._alphabet)
         # An equalizer that is as good as ever knows more than one sequence can teach.
         if error_power > 2.5 * self.core.memory.main.spread**2 + 1e-4:
-            found = Reading(stages, scout.position, here.step, 0.0).offset(scout.frequency)
+            found = Reading(stages, correlator.position, here.step, 0.0).offset(correlator.frequency)
             fresh = trained.learn_sequence(found, known)
             if fresh.error_power < 0.6 * error_power:
                 solution, error_power = fresh, fresh.error_power
@@ -278,6 +299,8 @@ class Receiver:
             loops.turn_real, loops.turn_imag = turn.real, turn.imag
         loops.training_at, loops.odd = -ahead, self._alphabet.is_turned(known[0]) != (ahead % 2 == 1)
         watch.mode, watch.evidence, watch.bad_runs, watch.resolved = state.LOCKED, FULL_EVIDENCE, 0, True
-        scout.scanned = scout.position + (len(stages.training) * (1 - state.CLOCK_RANGE) - 2) * stages.plan.inputs
+        correlator.scanned = (
+            correlator.position + (len(stages.training) * (1 - state.CLOCK_RANGE) - 2) * stages.plan.inputs
+        )
         preamble = self._event("preamble", ahead, symbols=len(stages.training), mer_db=decibels(1.0, error_power))
         return [preamble] if was_locked else [preamble, self._lock_event(ahead)]

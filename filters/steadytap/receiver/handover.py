@@ -4,7 +4,7 @@ import numpy as np
 
 from steadytap.adaptive.core import AdaptiveCore, feature_channels
 from steadytap.adaptive.kernels.features import refresh_line
-from steadytap.adaptive.kernels.state import LAP, TICK
+from steadytap.adaptive.kernels.state import PERIOD, SEGMENT
 from steadytap.arrays import Complexes
 from steadytap.receiver.fitting import Reading, Solution
 from steadytap.receiver.kernels.loops import FIRST_BANDWIDTH
@@ -56,7 +56,7 @@ def _fill_line(core: AdaptiveCore, reading: Reading, past: Complexes) -> None:
     """Give the delay line what it would hold had `reading` been in use, with `past` as the earlier symbols."""
     memory, settings = core.memory, core.memory.settings
     depth, per_symbol = settings.memory, reading.per_symbol
-    end = depth + memory.state.outputs % LAP
+    end = depth + memory.state.outputs % SEGMENT
     first = reading.stages.plan.cursor - depth - (per_symbol - 1) / per_symbol
     memory.inputs[(end - depth) * per_symbol : end * per_symbol] = reading.later(first).samples(depth * per_symbol)
     refresh_line(memory)
@@ -85,6 +85,6 @@ def hand_over(core: AdaptiveCore, mix: Complexes, solution: Solution, start: int
     stages.watch.acquired, stages.watch.power_excess = True, 0.0
     loops.turn_real, loops.turn_imag = turn.real, turn.imag
     loops.rate = loops.sensitivity = loops.last_error_real = loops.last_error_imag = 0
-    loops.bandwidth, loops.timing_age = FIRST_BANDWIDTH, count / TICK
+    loops.bandwidth, loops.timing_age = FIRST_BANDWIDTH, count / PERIOD
     last = complex(past[-1]) if len(past) else 0j
     loops.last_reference_real, loops.last_reference_imag = last.real, last.imag

@@ -7,17 +7,17 @@ from math import ceil
 import numpy as np
 
 from steadytap.adaptive.core import AdaptiveCore
-from steadytap.adaptive.kernels.state import TICK
+from steadytap.adaptive.kernels.state import PERIOD
 from steadytap.arrays import Complexes, Doubles, Floats, aligned_zeros
 from steadytap.compiler.record import new
 from steadytap.compiler.simd import LANES
 from steadytap.config import ReceiverConfig
 from steadytap.receiver.alphabet import Alphabet
 from steadytap.receiver.kernels import state
+from steadytap.receiver.kernels.correlator import LONGEST_TEMPLATE, SCAN
 from steadytap.receiver.kernels.lock import FIRST_ATTEMPT
 from steadytap.receiver.kernels.loops import FIRST_BANDWIDTH
 from steadytap.receiver.kernels.resampler import PIECE
-from steadytap.receiver.kernels.scout import LONGEST_TEMPLATE, SCAN
 from steadytap.receiver.modem.pulses import root_raised_cosine, windowed_sinc
 
 # Polyphase filters place a sample to this fraction of a symbol, which keeps their error near -60 dB.
@@ -26,6 +26,7 @@ _PHASES_PER_SYMBOL = 512
 _LOWPASS_SYMBOLS, _LOWPASS_BETA = 9, 5.6
 # The most training symbols that the first equalizer is solved from; it adapts on the rest.
 LONGEST_FIT = 256
+LONGEST_WINDOW = 8192
 
 
 def _whole_vectors(count: float) -> int:
@@ -60,7 +61,7 @@ def _matched(rolloff: float, inputs: int) -> Floats:
 
 def longest_window(alphabet: Alphabet) -> int:
     """The most symbols that a blind acquisition looks back on. Denser constellations need more."""
-    return 2048 if len(alphabet.points) <= 8 else 4096 if len(alphabet.points) <= 32 else 8192
+    return 2048 if len(alphabet.points) <= 8 else 4096 if len(alphabet.points) <= 32 else LONGEST_WINDOW
 
 
 def first_position(stages: state.Stages) -> float:
@@ -83,11 +84,11 @@ def lay_out(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet) ->
     block = _whole_vectors(32 * per_symbol)
     # Echoes mostly follow the main path. Feedback cancels those, and leaves the taps to what comes before it.
     cursor = (taps * 5 if settings.decision_feedback else taps * 3) // 8
-    scouting = max(2 * SCAN + len(template), min(len(training), LONGEST_FIT)) + 16 if len(training) else 0
-    lookahead = ceil((TICK + cursor + scouting + 2) * inputs * (1 + state.CLOCK_RANGE)) + matched.shape[1]
+    search_span = max(2 * SCAN + len(template), min(len(training), LONGEST_FIT)) + 16 if len(training) else 0
+    lookahead = ceil((PERIOD + cursor + search_span + 2) * inputs * (1 + state.CLOCK_RANGE)) + matched.shape[1]
     looked_back = (longest_window(alphabet) + core.memory.settings.memory + 8) * inputs * (1 + state.CLOCK_RANGE)
     kept = _whole_vectors(looked_back + matched.shape[1] + lookahead + 64 * inputs)
-    scouted = (SCAN + len(template) + 1) * inputs
+    searched = (SCAN + len(template) + 1) * inputs
     plan = new(
         state.Plan,
         block=block,
@@ -116,7 +117,7 @@ def lay_out(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet) ->
         loops=new(state.Loops, turn_real=1, bandwidth=FIRST_BANDWIDTH, training_at=len(training)),
         sums=new(state.Sums),
         watch=new(state.Watch, next_attempt=FIRST_ATTEMPT),
-        scout=new(state.Scout),
+        correlator=new(state.Correlator),
         blocks=aligned_zeros(2, 2 * block, np.float32),
         powers=aligned_zeros(1, block, np.float32),
         oscillator=aligned_zeros(2, block, np.float32),
@@ -127,7 +128,7 @@ def lay_out(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet) ->
         matched=matched,
         training=training.astype(np.complex64),
         template=template.astype(np.complex64),
-        scouted=np.zeros(scouted, np.complex64),
-        changes=np.zeros((2, scouted + LANES), np.float32),
+        searched=np.zeros(searched, np.complex64),
+        changes=np.zeros((2, searched + LANES), np.float32),
         scores=np.zeros((4, SCAN * inputs), np.float32),
     )

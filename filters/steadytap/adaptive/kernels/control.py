@@ -1,15 +1,15 @@
-"""Slow control, once a tick: averages, the step, the scale, and the watch for divergence."""
+"""Slow control, once a period: averages, the step, the scale, and the watch for divergence."""
 
-from steadytap.adaptive.kernels.features import start_lap
+from steadytap.adaptive.kernels.features import rewind_line
 from steadytap.adaptive.kernels.level import follow_level
 from steadytap.adaptive.kernels.recursive import tend_inverse
 from steadytap.adaptive.kernels.state import (
     CVKW,
     DIVERGED,
     GRADIENT,
-    LAP,
     NO_WIDTH,
     RECURSIVE,
+    SEGMENT,
     SMALLEST,
     Core,
     Lane,
@@ -19,12 +19,11 @@ from steadytap.adaptive.kernels.width import follow_errors
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine
 
-_AVERAGED_TICKS = 32
+_AVERAGED_PERIODS = 32
 # Without a challenger, errors that outrun the width this long are taken for a change, not a burst.
-_STALLED_TICKS = 12
-_DIVERGING_TICKS = 8
+_STALLED_PERIODS = 12
 _WRECKED = 1e17
-# A tick whose error power is below this many times the usual one held no impulse.
+# A period whose error power is below this many times the usual one held no impulse.
 _CALM = 4.0
 # Keeps the averages of exact zeros from decaying into denormal numbers.
 _TRACE = 1e-60
@@ -61,11 +60,11 @@ def _guard_given_step(core: Core) -> None:
     settings, state, main = core.settings, core.state, core.main
     unstable = _may_diverge(core) and main.step * main.feature_energy > main.count
     worse = unstable and main.error_energy > 100 * main.reference_energy
-    state.worse_ticks = state.worse_ticks + 1 if worse else 0
+    state.worse_periods = state.worse_periods + 1 if worse else 0
     width_is_ours = settings.width_rule == CVKW or (settings.width_rule != NO_WIDTH and settings.kernel_width == 0)
-    if state.worse_ticks >= _DIVERGING_TICKS:
+    if state.worse_periods >= settings.diverging_periods:
         _give_up(core)
-    elif main.capped >= _STALLED_TICKS and width_is_ours:
+    elif main.capped >= _STALLED_PERIODS and width_is_ours:
         if main.error_energy > 2 * main.reference_energy:
             core.weights[:] = 0
         restart_learning(core)
@@ -74,8 +73,8 @@ def _guard_given_step(core: Core) -> None:
 @inline
 def _average(core: Core) -> None:
     state, main = core.state, core.main
-    state.ticks += 1
-    share = 1 / min(state.ticks, _AVERAGED_TICKS)
+    state.periods += 1
+    share = 1 / min(state.periods, _AVERAGED_PERIODS)
     power = min(main.feature_energy / main.count, 1e37)
     if state.feature_power > 0:
         # One wild input must not hold the step down for long.
@@ -85,7 +84,7 @@ def _average(core: Core) -> None:
     reference = min(main.reference_energy / main.count, 1e37) + _TRACE
     state.error_power += share * (error - state.error_power)
     state.reference_power += share * (reference - state.reference_power)
-    if state.ticks == 1 or error < _CALM * main.spread * main.spread:
+    if state.periods == 1 or error < _CALM * main.spread * main.spread:
         state.calm_error_power += share * (error - state.calm_error_power)
         state.calm_reference_power += share * (reference - state.calm_reference_power)
 
@@ -97,7 +96,7 @@ def _clear_sums(lane: Lane) -> None:
 
 
 @routine
-def tick(core: Core) -> None:
+def end_period(core: Core) -> None:
     settings, state, main = core.settings, core.state, core.main
     if main.count > 0:
         _average(core)
@@ -109,7 +108,7 @@ def tick(core: Core) -> None:
             judge_trial(core)
         else:
             _guard_given_step(core)
-        if settings.update == RECURSIVE and (state.ticks % 4 == 0 or main.forgetting < 0.98):
+        if settings.update == RECURSIVE and (state.periods % 4 == 0 or main.forgetting < 0.98):
             tend_inverse(core)
         # Weights that chase a reference of zero would end as denormal numbers, which are slow.
         if main.reference_energy == 0 and main.error_energy < SMALLEST**2:
@@ -119,5 +118,5 @@ def tick(core: Core) -> None:
             follow_level(core)
     _clear_sums(main)
     _clear_sums(core.challenger)
-    if state.outputs % LAP == 0:
-        start_lap(core)
+    if state.outputs % SEGMENT == 0:
+        rewind_line(core)

@@ -2,7 +2,7 @@
 
 from math import sqrt
 
-from steadytap.adaptive.kernels.state import GAUSSIAN, LAP, LARGEST, LINEAR, SMALLEST, Core
+from steadytap.adaptive.kernels.state import GAUSSIAN, LARGEST, LINEAR, SEGMENT, SMALLEST, Core
 from steadytap.arrays import Floats, Samples
 from steadytap.compiler.jit import inline, kernel, routine
 from steadytap.compiler.scalar import LOG2_E, clamp, exp2, greater, power_of
@@ -20,7 +20,7 @@ _GAUSSIAN_RATIOS = tuple(f32(sqrt(2 * UNIT_KERNEL_PARAMETER / p)) for p in range
 @inline
 def slot_of(core: Core, output: int) -> int:
     """Where in the buffers the newest inputs of this output stand, in outputs."""
-    return core.settings.memory + (output & (LAP - 1))
+    return core.settings.memory + (output & (SEGMENT - 1))
 
 
 @inline
@@ -129,12 +129,12 @@ def _move_back(values: Floats | Samples, count: int, distance: int) -> None:
 
 
 @routine
-def start_lap(core: Core) -> None:
+def rewind_line(core: Core) -> None:
     """Move the delay line from the end of its buffers to their start."""
     settings = core.settings
-    _move_back(core.inputs, settings.memory * settings.inputs, LAP * settings.inputs)
+    _move_back(core.inputs, settings.memory * settings.inputs, SEGMENT * settings.inputs)
     for part in range(2):
-        _move_back(core.line[part, LANES:], settings.memory * settings.frame, LAP * settings.frame)
+        _move_back(core.line[part, LANES:], settings.memory * settings.frame, SEGMENT * settings.frame)
 
 
 @kernel
@@ -146,8 +146,8 @@ def refresh_line(core: Core) -> None:
 def expand(core: Core, x: Samples, channels: Samples) -> None:
     """Write the features of `x[n]` to `channels[n]`, through an otherwise unused filter's delay line."""
     first = core.settings.memory
-    for start in range(0, len(x), LAP):
-        count = min(LAP, len(x) - start)
+    for start in range(0, len(x), SEGMENT):
+        count = min(SEGMENT, len(x) - start)
         for i in range(count):
             core.inputs[first + i] = x[start + i]
         write_features(core, first, first + count)
@@ -155,4 +155,4 @@ def expand(core: Core, x: Samples, channels: Samples) -> None:
             at = _place_of(core, first + i)
             for channel in range(core.settings.channels):
                 channels[start + i, channel] = complex(core.line[0, at + channel], core.line[1, at + channel])
-        start_lap(core)
+        rewind_line(core)

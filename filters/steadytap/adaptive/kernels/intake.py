@@ -4,7 +4,7 @@ from math import isnan, nan, sqrt
 
 from steadytap.adaptive.kernels.features import slot_of, write_features
 from steadytap.adaptive.kernels.level import set_scale
-from steadytap.adaptive.kernels.state import LAP, LARGEST, SMALLEST, Core
+from steadytap.adaptive.kernels.state import LARGEST, SEGMENT, SMALLEST, Core
 from steadytap.arrays import Floats, Samples
 from steadytap.compiler.jit import inline, kernel, routine
 from steadytap.compiler.scalar import power_of
@@ -35,7 +35,7 @@ def _all_ordinary(inputs: Samples, reference_parts: Floats) -> bool:
 @routine
 def _screen(core: Core, count: int) -> int:
     """Clean the new samples one by one, and take the target from those that must not be learnt from."""
-    state, memory, first = core.state, core.settings.memory, core.state.outputs % LAP
+    state, memory, first = core.state, core.settings.memory, core.state.outputs % SEGMENT
     inputs, references, targets = core.inputs[memory + first :], core.references[first:], core.targets[first:]
     for i in range(count):
         valid, known = is_valid(inputs[i]), is_valid(targets[i])
@@ -61,9 +61,9 @@ def _screen(core: Core, count: int) -> int:
 
 @inline
 def admit(core: Core, x: Samples, d: Samples) -> int:
-    """Move samples into the delay line, up to the end of the lap. Returns how many it took."""
-    state, first, slot = core.state, core.state.outputs % LAP, slot_of(core, core.state.outputs)
-    count = min(len(x), LAP - first)
+    """Move samples into the delay line, up to the end of the segment. Returns how many it took."""
+    state, first, slot = core.state, core.state.outputs % SEGMENT, slot_of(core, core.state.outputs)
+    count = min(len(x), SEGMENT - first)
     inputs, targets = core.inputs[slot : slot + count], core.targets[first : first + count]
     for i in range(len(inputs)):
         inputs[i], targets[i] = x[i], d[i]

@@ -8,15 +8,15 @@ from math import inf, log2, sqrt
 
 from steadytap.adaptive.kernels.features import rewrite_line, slot_of
 from steadytap.adaptive.kernels.recursive import restart_inverse
-from steadytap.adaptive.kernels.state import GAUSSIAN, LARGEST, NO_WIDTH, RESCALED, SMALLEST, TICK, Core
+from steadytap.adaptive.kernels.state import GAUSSIAN, LARGEST, NO_WIDTH, PERIOD, RESCALED, SMALLEST, Core
 from steadytap.adaptive.kernels.step import restart_learning, set_step
 from steadytap.compiler.jit import inline, routine
 from steadytap.compiler.scalar import clamp
 from steadytap.compiler.simd import LANES, f32, fma, load, splat, total
 from steadytap.config.terms import UNIT_KERNEL_PARAMETER
 
-# The level is judged over this many ticks.
-LEVEL_TICKS = 8
+# The level is judged over this many periods.
+LEVEL_PERIODS = 8
 # The features' range, as power over scale squared: while the scale is first measured, and afterwards.
 _FIRST_RANGE = 1.4
 _LOUD, _OVERLOADED, _FAINT = 2.25, 100.0, 1 / 16
@@ -41,7 +41,7 @@ def set_scale(core: Core, rms: float) -> None:
 
 @inline
 def _typical_level(core: Core, count: int) -> float:
-    """The mean power of the latest ticks, without those that an impulse lifts far above their median."""
+    """The mean power of the latest periods, without those that an impulse lifts far above their median."""
     levels, median = core.levels, inf
     for i in range(count):
         not_above = 0
@@ -75,13 +75,13 @@ def _rescale_linear(core: Core, level: float) -> None:
 @routine
 def _judge_level(core: Core) -> None:
     state, seen = core.state, core.state.levels_seen
-    level = _typical_level(core, min(seen, LEVEL_TICKS))
+    level = _typical_level(core, min(seen, LEVEL_PERIODS))
     ratio = level / state.scale**2
     if core.settings.scale_free:
         if not 1 / _LINEAR_RANGE < ratio < _LINEAR_RANGE:
             _rescale_linear(core, level)
         return
-    if seen <= LEVEL_TICKS:
+    if seen <= LEVEL_PERIODS:
         if 1 / _FIRST_RANGE < ratio < _FIRST_RANGE:
             return
     else:
@@ -98,16 +98,16 @@ def _judge_level(core: Core) -> None:
 
 @inline
 def follow_level(core: Core) -> None:
-    """At a tick: note the input's power, and set the scale again if it has left the features' range."""
+    """At the end of a period: note the input's power, and set the scale again if it has left the features' range."""
     state, energy = core.state, splat(f32(0))
     end = 2 * (slot_of(core, state.outputs - 1) + 1)
-    for k in range(end - 2 * TICK, end, LANES):
+    for k in range(end - 2 * PERIOD, end, LANES):
         parts = load(core.input_parts, 0, k)
         energy = fma(parts, parts, energy)
     if not total(energy) > SMALLEST**2:
         return
-    core.levels[state.levels_seen % LEVEL_TICKS] = total(energy) / TICK
+    core.levels[state.levels_seen % LEVEL_PERIODS] = total(energy) / PERIOD
     state.levels_seen += 1
     seen = state.levels_seen
-    if seen % LEVEL_TICKS == 0 or seen in (1, 3):
+    if seen % LEVEL_PERIODS == 0 or seen in (1, 3):
         _judge_level(core)

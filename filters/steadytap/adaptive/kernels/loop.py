@@ -2,11 +2,11 @@
 
 from math import inf, isnan
 
-from steadytap.adaptive.kernels.control import check_weights, tick
+from steadytap.adaptive.kernels.control import check_weights, end_period
 from steadytap.adaptive.kernels.features import slot_of, window_of
 from steadytap.adaptive.kernels.intake import admit
 from steadytap.adaptive.kernels.level import set_scale
-from steadytap.adaptive.kernels.state import LAP, NO_EVENT, RECURSIVE, TICK, Core, Lane
+from steadytap.adaptive.kernels.state import NO_EVENT, PERIOD, RECURSIVE, SEGMENT, Core, Lane
 from steadytap.adaptive.kernels.step import restart_learning, set_step
 from steadytap.adaptive.kernels.update import learn, no_move, predict, settle
 from steadytap.adaptive.kernels.width import guess_width, set_width, start_width
@@ -28,7 +28,7 @@ def write_record(out: Floats, row: int, prediction: complex, error: complex, wid
 
 @inline
 def tally(lane: Lane, reference: complex, error: complex, square: float, power: float) -> None:
-    """Add one sample that was learnt from to the tick's sums."""
+    """Add one sample that was learnt from to the period's sums."""
     lane.count += 1
     lane.imaginary = greater(abs(error.imag), lane.imaginary)
     lane.error_energy += square
@@ -40,8 +40,8 @@ def tally(lane: Lane, reference: complex, error: complex, square: float, power: 
 
 @inline
 def _run_lane(core: Core, lane: Lane, weights: Floats, squares: Floats, out: Floats, recursive: bool) -> None:
-    """Take one lane through the next `len(out)` targets, which must lie within one tick."""
-    first, frame = core.state.outputs % LAP, core.settings.frame
+    """Take one lane through the next `len(out)` targets, which must lie within one period."""
+    first, frame = core.state.outputs % SEGMENT, core.settings.frame
     window = window_of(core, slot_of(core, core.state.outputs))
     targets, move = core.targets[first:], no_move()
     for i in range(len(out)):
@@ -66,12 +66,12 @@ def _run_lane(core: Core, lane: Lane, weights: Floats, squares: Floats, out: Flo
 @routine
 def _run_descent(core: Core, challenger: bool, out: Floats) -> None:
     lane, weights = (core.challenger, core.challenger_weights) if challenger else (core.main, core.weights)
-    _run_lane(core, lane, weights, core.squares[int(challenger), core.state.outputs % TICK :], out, False)
+    _run_lane(core, lane, weights, core.squares[int(challenger), core.state.outputs % PERIOD :], out, False)
 
 
 @routine
 def _run_recursive(core: Core, out: Floats) -> None:
-    _run_lane(core, core.main, core.weights, core.squares[0, core.state.outputs % TICK :], out, True)
+    _run_lane(core, core.main, core.weights, core.squares[0, core.state.outputs % PERIOD :], out, True)
 
 
 @inline
@@ -81,14 +81,14 @@ def finish_outputs(core: Core, count: int) -> None:
     if state.trial_left > 0:
         _run_descent(core, True, core.unheard[:count])
     state.outputs += count
-    if state.outputs % TICK == 0:
-        tick(core)
+    if state.outputs % PERIOD == 0:
+        end_period(core)
 
 
 @inline
 def _start_cold(core: Core, most: int) -> int:
     """Until errors have been measured, each target revises the width. Returns the outputs up to the next one."""
-    targets, count = core.targets[core.state.outputs % LAP :], 1
+    targets, count = core.targets[core.state.outputs % SEGMENT :], 1
     guess_width(core.settings, core.main, targets[0])
     while count < most and isnan(targets[count].real):
         count += 1
@@ -102,7 +102,7 @@ def run_filter(core: Core, x: Samples, d: Samples, out: Floats) -> tuple[int, in
     while done < len(x):
         admitted = done + admit(core, x[done:], d[done:])
         while done < admitted:
-            count = min(TICK - state.outputs % TICK, admitted - done)
+            count = min(PERIOD - state.outputs % PERIOD, admitted - done)
             if core.main.measured == 0:
                 count = _start_cold(core, count)
             if core.settings.update == RECURSIVE:
@@ -111,8 +111,8 @@ def run_filter(core: Core, x: Samples, d: Samples, out: Floats) -> tuple[int, in
                 _run_descent(core, False, out[done : done + count])
             finish_outputs(core, count)
             done += count
-        # Events are reported at the end of a lap, since where a call ends depends on the chunking.
-        if state.event != NO_EVENT and state.outputs % LAP == 0:
+        # Events are reported at the end of a segment, since where a call ends depends on the chunking.
+        if state.event != NO_EVENT and state.outputs % SEGMENT == 0:
             event, state.event = state.event, NO_EVENT
             return done, event
     return done, NO_EVENT

@@ -8,10 +8,11 @@ from steadytap.compiler.bundle import Bundle
 from steadytap.compiler.record import Range, Record, Single
 from steadytap.config.choices import Features, Update, Width, code_of
 
-# The width and the step move at every TICK-th output, counted from the first, so that chunking cannot move them.
-TICK = 32
-# The delay line moves back to the start of its buffer after this many outputs.
-LAP = 256
+# The control period: the width and the step move once in this many outputs. Periods count from the first output,
+# so that chunking cannot move them.
+PERIOD = 32
+# The delay line slides along its buffer for a segment of this many outputs, and is then moved back to the start.
+SEGMENT = 256
 # The number format's limits: a smaller sample is silence, and a larger one is invalid.
 SMALLEST, LARGEST = 1e-15, 1e15
 
@@ -45,6 +46,7 @@ class Settings(Record):
     first_step: float
     last_step: float
     frozen: bool
+    diverging_periods: int  # in a row with errors far above the reference, after which a given step is too large
 
 
 class Lane(Record):
@@ -58,11 +60,11 @@ class Lane(Record):
     width: Unbounded
     sharpness: Annotated[Single, Range(0, 3e38)]  # 1 / (2 width^2)
     spread: Single  # the errors' rms, with impulses set aside
-    measured: int  # ticks since the width last started afresh
-    capped: int  # ticks in a row in which the spread rose as fast as it may
+    measured: int  # periods since the width last started afresh
+    capped: int  # periods in a row in which the spread rose as fast as it may
     rejected: int
-    # Since the last tick, over the samples that could be learnt from.
-    count: Annotated[int, Range(0, TICK)]
+    # In this period, over the samples that could be learnt from.
+    count: Annotated[int, Range(0, PERIOD)]
     imaginary: Unbounded  # the largest imaginary part of an error
     error_energy: Unbounded
     reference_energy: Unbounded
@@ -79,7 +81,7 @@ class State(Record):
     loud_checks: int
     faint_checks: int
     feature_power: float  # the mean of |phi|^2
-    ticks: int  # with something to learn from
+    periods: int  # with something to learn from
     age: float  # samples behind the automatic step
     seeded_age: float  # samples behind weights that came from outside, until the recursive update has begun
     wins: float  # the challenger's recent ones
@@ -90,12 +92,12 @@ class State(Record):
     rest_error_power: float  # when the challenger last lost
     quiet_spread: float  # the least that the spread has lately been
     evidence: float
-    worse_ticks: int
+    worse_periods: int
     diverged: bool
     event: Annotated[int, Range(0, DIVERGED)]
     error_power: float
     reference_power: float
-    # The same two, over the ticks that no impulse hit.
+    # The same two, over the periods that no impulse hit.
     calm_error_power: float
     calm_reference_power: float
 
@@ -114,12 +116,12 @@ class Core(Bundle):
     line: Floats  # and after the feature map
     factors: Integers  # [term, factor] = lag, channel, operation; a negative lag ends the term
     coefficients: Floats
-    levels: Doubles  # input power in the latest ticks
+    levels: Doubles  # input power in the latest periods
     inverse: Doubles  # the recursive update's P: real rows, then imaginary rows
     scratch: Doubles
-    # This lap's references: as given, and with NaN wherever nothing may be learnt.
+    # This segment's references: as given, and with NaN wherever nothing may be learnt.
     references: Samples
     targets: Samples
     target_parts: Floats
-    squares: Floats  # this tick's squared errors in both lanes; infinite where nothing was learnt
+    squares: Floats  # this period's squared errors in both lanes; infinite where nothing was learnt
     unheard: Floats  # where the challenger's outputs go

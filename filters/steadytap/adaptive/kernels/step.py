@@ -10,7 +10,7 @@ open its kernel to find out whether it faces a burst or a new channel.
 from math import inf
 
 from steadytap.adaptive.kernels.recursive import loosen_inverse, restart_inverse
-from steadytap.adaptive.kernels.state import GRADIENT, RECURSIVE, TICK, Core, Lane
+from steadytap.adaptive.kernels.state import GRADIENT, PERIOD, RECURSIVE, Core, Lane
 from steadytap.adaptive.kernels.width import measure_spread, start_width
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine
@@ -21,14 +21,14 @@ _SCHEDULE = 2.0
 # The recursive update forgets this much more slowly than a gradient filter of the same age.
 _RECURSIVE_PATIENCE = 6.0
 _BOLDNESS = 6.0
-_ALARM_TICKS = 2
+_ALARM_PERIODS = 2
 # The log-likelihood ratio at which the challenger has won.
 _PROOF = 9.0
 _SHORTEST_TRIAL = 256
 _LONGEST_REST = 24
 # Samples whose errors have this many times the recent spread know less than the weights do, and count for less.
 _NOISY = 10.0
-# Noise that stays becomes the usual noise, at this factor a tick.
+# Noise that stays becomes the usual noise, at this factor a period.
 _QUIET_RISE = 1.01
 # The challenger's rest ends early if the error's power leaves this range about what it was.
 _STEADY = (0.5, 1.25)
@@ -60,7 +60,7 @@ def set_step(core: Core) -> None:
         step = 1.0
     elif settings.update == GRADIENT and settings.automatic:
         # A plain gradient step, cut short only where it would overshoot.
-        share = step if state.ticks > 0 else 1.0
+        share = step if state.periods > 0 else 1.0
     elif settings.update == GRADIENT:
         # The user's step is in the units of x, and linear features are x / scale.
         step, share, floor = min(step * (state.scale**2 if settings.scale_free else 1.0), 1e6), 0.0, 1.0
@@ -107,12 +107,12 @@ def _start_trial(core: Core, alarmed: bool) -> None:
 
 @inline
 def _weigh_evidence(core: Core) -> float:
-    """How much better the challenger predicted in this tick. An impulse hits both, and so counts little."""
+    """How much better the challenger predicted in this period. An impulse hits both, and so counts little."""
     spread = lesser(core.main.spread, core.challenger.spread)
     noise, evidence = greater(spread * spread, f32(_TINY)), f32(0)
     # Young least squares has an excess error that goes by itself, and that a takeover would keep renewing.
     allowance = f32(1 / (1 + 2 * scheduled_step(core)) if core.settings.update == RECURSIVE else 1)
-    for i in range(TICK):
+    for i in range(PERIOD):
         ours, theirs = allowance * core.squares[0, i], core.squares[1, i]
         if ours + theirs < f32(inf):
             evidence += (ours - theirs) / (noise + f32(0.25) * (ours + theirs))
@@ -121,13 +121,13 @@ def _weigh_evidence(core: Core) -> float:
 
 @inline
 def judge_trial(core: Core) -> None:
-    """At a tick: age the step, then end, continue or start the challenger's trial."""
+    """At the end of a period: age the step, then end, continue or start the challenger's trial."""
     state, main, challenger = core.state, core.main, core.challenger
     # A system that has had to be caught up with several times is likely to keep moving.
     state.age += main.count / (1 + state.wins)
     recent_power = main.feature_energy / main.count
     start = False
-    if core.settings.update == RECURSIVE and state.ticks == 1:
+    if core.settings.update == RECURSIVE and state.periods == 1:
         # Least squares overfits until it has seen a few samples for each weight, and then soon leads.
         state.rest_left = 4 * core.settings.weights
     if state.trial_left > 0:
@@ -153,7 +153,7 @@ def judge_trial(core: Core) -> None:
     else:
         state.rest_left = 0
     state.quiet_spread = min(main.spread, state.quiet_spread * _QUIET_RISE) if state.quiet_spread > 0 else main.spread
-    alarmed = main.capped >= _ALARM_TICKS and not state.alarmed
+    alarmed = main.capped >= _ALARM_PERIODS and not state.alarmed
     if start or alarmed or state.trial_left == state.rest_left == 0:
         _start_trial(core, alarmed)
     if state.trial_left > 0:
@@ -166,7 +166,7 @@ def restart_learning(core: Core) -> None:
     state = core.state
     core.main.measured = core.main.capped = 0
     restart_inverse(core)
-    state.ticks = state.losses = state.trial_left = state.rest_left = state.worse_ticks = 0
+    state.periods = state.losses = state.trial_left = state.rest_left = state.worse_periods = 0
     state.age = state.wins = state.feature_power = state.quiet_spread = 0.0
     state.alarmed = False
     set_step(core)

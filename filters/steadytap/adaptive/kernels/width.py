@@ -5,7 +5,7 @@ Equation numbers are those of Aquino et al. 2019, doi 10.1186/s13634-019-0652-2.
 
 from math import inf, sqrt
 
-from steadytap.adaptive.kernels.state import CVKW, NO_WIDTH, TICK, Lane, Settings
+from steadytap.adaptive.kernels.state import CVKW, NO_WIDTH, PERIOD, Lane, Settings
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline
 from steadytap.compiler.scalar import LOG2_E, clamp, decay, exp2, greater, lesser, power_of
@@ -15,14 +15,14 @@ from steadytap.output import REJECTED_WIDTHS
 
 AMCCC, SMCCC = (code_of(Width, name) for name in ("amccc", "smccc"))
 
-# A tick's errors are dealt in turn into windows of eight. Impulses rarely reach the least of a window.
+# A period's errors are dealt in turn into windows of eight. Impulses rarely reach the least of a window.
 _WINDOW = 8
-_WINDOWS = TICK // _WINDOW
+_WINDOWS = PERIOD // _WINDOW
 # The rms of Gaussian errors over the mean of that least, for complex errors and for real ones.
 _COMPLEX_RATIO, _REAL_RATIO = 3.19, 7.08
 _SMOOTHING = 0.35
 # The spread rises by at most 1% a sample, so that a burst does not open the kernel.
-_FASTEST_RISE = 1.01**TICK
+_FASTEST_RISE = 1.01**PERIOD
 WIDTH_OVER_SPREAD = 2.0
 _NARROWEST, _WIDEST = 1e-18, 1e18
 # Beyond this exponent, the weight is taken as zero.
@@ -56,7 +56,7 @@ def guess_width(settings: Settings, lane: Lane, reference: complex) -> None:
 
 @inline
 def measure_spread(lane: Lane, squares: Floats) -> float:
-    """The rms of this tick's errors, judged from the least of each window."""
+    """The rms of this period's errors, judged from the least of each window."""
     total, filled = f32(0), f32(0)
     for window in range(_WINDOWS):
         least = squares[window]
@@ -66,7 +66,7 @@ def measure_spread(lane: Lane, squares: Floats) -> float:
             total += sqrt(least)
             filled += f32(1)
     ratio = f32(_COMPLEX_RATIO) if lane.imaginary > 0 else f32(_REAL_RATIO)
-    if lane.count < TICK:
+    if lane.count < PERIOD:
         # The least of fewer errors is larger.
         share = f32(lane.count) / (f32(_WINDOW) * filled)
         ratio *= sqrt(share) if lane.imaginary > 0 else share
@@ -81,7 +81,7 @@ def start_width(settings: Settings, lane: Lane, spread: float) -> None:
 
 @inline
 def follow_errors(settings: Settings, lane: Lane, squares: Floats) -> None:
-    """At a tick: move the spread, and with it the width that the next samples meet."""
+    """At the end of a period: move the spread, and with it the width that the next samples meet."""
     spread = measure_spread(lane, squares)
     if lane.measured == 0:
         start_width(settings, lane, spread)

@@ -1,6 +1,6 @@
 """Lock detection, from the symbols alone, and the schedule of attempts to acquire."""
 
-from steadytap.adaptive.kernels.state import TICK
+from steadytap.adaptive.kernels.state import PERIOD
 from steadytap.compiler.jit import inline
 from steadytap.receiver.kernels.state import (
     ACQUIRE,
@@ -18,10 +18,12 @@ LEAST_SCORE = 0.1
 _PROOF = 18.0
 # The cap sets how long an outage is ridden out: about 300 symbols.
 FULL_EVIDENCE = 30.0
+# What a blind acquisition starts with.
+FIRST_EVIDENCE = 10.0
 FIRST_ATTEMPT = 128
 _MOST_PREDICTABLE = 0.42
 _MOST_POWER_EXCESS = 0.2
-_MER_RUNS = 32
+MER_RUNS = 32
 
 
 @inline
@@ -39,8 +41,8 @@ def _restart_search(watch: Watch, searched: int) -> None:
 def judge_run(stages: Stages, known: bool) -> int:
     """Weigh the run that has just ended. `known` says that it had training symbols for references."""
     watch, sums = stages.watch, stages.sums
-    watch.error_runs = min(watch.error_runs + 1, _MER_RUNS)
-    watch.error_power += (sums.error_energy / sums.count - watch.error_power) * sums.count / TICK / watch.error_runs
+    watch.error_runs = min(watch.error_runs + 1, MER_RUNS)
+    watch.error_power += (sums.error_energy / sums.count - watch.error_power) * sums.count / PERIOD / watch.error_runs
     if known:
         return NO_REQUEST
     # Decision feedback can keep up a pattern of its own with no input.
@@ -50,10 +52,10 @@ def judge_run(stages: Stages, known: bool) -> int:
         score = -LEAST_SCORE
     # Shrunk and turned, QAM can settle on its own inner points, and fit them fairly well.
     if score > 0:
-        watch.power_excess += (sums.reference_energy - sums.count - watch.power_excess * sums.count) / (16 * TICK)
+        watch.power_excess += (sums.reference_energy - sums.count - watch.power_excess * sums.count) / (16 * PERIOD)
     if abs(watch.power_excess) > _MOST_POWER_EXCESS:
         score = -LEAST_SCORE
-    if sums.count >= TICK // 2:
+    if sums.count >= PERIOD // 2:
         watch.bad_runs = 0 if score > 0.3 * watch.usual_score else watch.bad_runs + 1
         watch.usual_score += (max(score, LEAST_SCORE) - watch.usual_score) / 16
     watch.evidence = min(watch.evidence + sums.count * (score - LEAST_SCORE), FULL_EVIDENCE)
@@ -77,7 +79,7 @@ def schedule_attempt(stages: Stages, gain: float) -> int:
     watch, sums = stages.watch, stages.sums
     level = min(sums.input_power / (gain * gain), 1e38)
     watch.searched += sums.count
-    if sums.count == TICK:
+    if sums.count == PERIOD:
         if level > 2.5 * watch.level or level < watch.level / 8:
             watch.level = level
             _restart_search(watch, 0)

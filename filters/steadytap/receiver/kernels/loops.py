@@ -2,7 +2,7 @@
 
 from math import pi, sqrt
 
-from steadytap.adaptive.kernels.state import TICK
+from steadytap.adaptive.kernels.state import PERIOD
 from steadytap.arrays import Samples
 from steadytap.compiler.jit import inline
 from steadytap.compiler.scalar import clamp, lesser, power_of
@@ -11,15 +11,15 @@ from steadytap.receiver.kernels.mixer import tune_oscillator, wrapped
 from steadytap.receiver.kernels.state import CLOCK_RANGE, Loops, Stages, Sums
 
 FIRST_BANDWIDTH = 0.06
-_NARROWEST, _WIDEST = 0.012, 0.25
-_FASTEST_RATE = 0.1
+NARROWEST, WIDEST = 0.012, 0.25
+FASTEST_RATE = 0.1
 # Slopes of the two timing detectors, for each symbol of lateness.
 DECISION_SLOPE, _SHAPE_SLOPE = 1.8, 1.1
 # The equalizer can absorb what the decisions see of timing and gain, and would let both drift off together.
 # So the pulse shape and the input power, which are noisier, get a small say.
 _SHAPE_SHARE, _POWER_SHARE = 0.1, 0.002
 _GAIN_SHARE = 0.35
-_OLDEST_TIMING = 48.0
+OLDEST_TIMING = 48.0
 # An offset beyond this, in cycles a symbol, is handed to the mixer, so that the signal stays in the passband.
 _COMFORTABLE_OFFSET = 0.1
 # No sample counts for more than this power in the sums, so an impulse that got through moves no loop.
@@ -60,11 +60,11 @@ def follow_carrier(stages: Stages, trusted: bool) -> None:
     loops, sums, sync = stages.loops, stages.sums, stages.sync
     size = sqrt(loops.turn_real**2 + loops.turn_imag**2)
     loops.turn_real, loops.turn_imag = (loops.turn_real / size, loops.turn_imag / size) if size > 0.1 else (1, 0)
-    loops.rate = clamp(loops.rate, -_FASTEST_RATE, _FASTEST_RATE)
+    loops.rate = clamp(loops.rate, -FASTEST_RATE, FASTEST_RATE)
     if not trusted:
         return
     urge = sums.too_slow * sqrt(loops.bandwidth) / (sums.phase_energy + 1e-12)
-    loops.bandwidth = clamp(loops.bandwidth * (1 + 0.2 * clamp(urge, -0.5, 0.5)), _NARROWEST, _WIDEST)
+    loops.bandwidth = clamp(loops.bandwidth * (1 + 0.2 * clamp(urge, -0.5, 0.5)), NARROWEST, WIDEST)
     handed = loops.rate / 64
     loops.rate -= handed
     sync.frequency = wrapped(sync.frequency + handed / (2 * pi * stages.plan.inputs))
@@ -86,13 +86,13 @@ def follow_timing(stages: Stages) -> None:
     """A second-order loop whose gains fall like those of a straight-line fit to ever more runs."""
     loops, sums, sync = stages.loops, stages.sums, stages.sync
     late = sums.late_by_decisions / DECISION_SLOPE + _SHAPE_SHARE * sums.late_by_shape / _SHAPE_SLOPE
-    late = clamp(late / TICK, -0.25, 0.25)
-    loops.timing_age = min(loops.timing_age + sums.count / TICK, _OLDEST_TIMING)
+    late = clamp(late / PERIOD, -0.25, 0.25)
+    loops.timing_age = min(loops.timing_age + sums.count / PERIOD, OLDEST_TIMING)
     runs = loops.timing_age + 4
     shift = -2 * late * 4 / runs
     sync.position += shift
     sync.phase += shift * sync.frequency
-    sync.step = clamp(sync.step - late * 6 / (runs * runs * TICK), 1 - CLOCK_RANGE, 1 + CLOCK_RANGE)
+    sync.step = clamp(sync.step - late * 6 / (runs * runs * PERIOD), 1 - CLOCK_RANGE, 1 + CLOCK_RANGE)
 
 
 @inline
@@ -102,7 +102,9 @@ def follow_gain(stages: Stages, by_decisions: bool) -> None:
     power = sums.input_power
     if by_decisions:
         loops.gain_age = 0.0
-        change = 1 + _GAIN_SHARE * clamp(sums.too_weak / TICK, -0.2, 0.2) + _POWER_SHARE * clamp(1.0 - power, -1.0, 1.0)
+        change = (
+            1 + _GAIN_SHARE * clamp(sums.too_weak / PERIOD, -0.2, 0.2) + _POWER_SHARE * clamp(1.0 - power, -1.0, 1.0)
+        )
     elif power > 0:
         loops.gain_age = min(loops.gain_age + 1, 16.0) if 0.5 < power < 2 else 1.0
         change = 1 / sqrt(1 + (power - 1) / loops.gain_age) if loops.gain_age > 1 else 1 / sqrt(power)

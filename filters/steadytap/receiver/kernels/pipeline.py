@@ -5,17 +5,17 @@ the same order, however the input is cut, and later ones may steer earlier ones.
 """
 
 from steadytap.adaptive.kernels.intake import is_valid
-from steadytap.adaptive.kernels.state import SMALLEST, TICK
+from steadytap.adaptive.kernels.state import DIVERGED, NO_EVENT, PERIOD, SMALLEST
 from steadytap.arrays import Floats, Samples
 from steadytap.compiler.jit import inline, kernel, routine
 from steadytap.compiler.simd import f32
 from steadytap.receiver.kernels.blanker import blank, measure_block
+from steadytap.receiver.kernels.correlator import search_ahead
 from steadytap.receiver.kernels.dc import follow_dc
 from steadytap.receiver.kernels.loops import follow_doppler
 from steadytap.receiver.kernels.mixer import mix, tune_oscillator
 from steadytap.receiver.kernels.resampler import move_back, resample
-from steadytap.receiver.kernels.scout import scout_ahead
-from steadytap.receiver.kernels.state import LOCKED, NO_REQUEST, OUTPUT_FULL, PREAMBLE, Stages
+from steadytap.receiver.kernels.state import DIVERGENCE, LOCKED, NO_REQUEST, OUTPUT_FULL, PREAMBLE, Stages
 from steadytap.receiver.kernels.tracker import run_length, track
 
 # The symbol loop stops this many symbols before a known sequence, which a blind equalizer may see early.
@@ -50,8 +50,8 @@ def _make_room(stages: Stages) -> None:
     resampler.filled = plan.kept
     stages.intake.dropped += distance
     stages.sync.position -= distance
-    stages.scout.scanned = max(stages.scout.scanned - distance, 0.0)
-    stages.scout.position = max(stages.scout.position - distance, 0.0)
+    stages.correlator.scanned = max(stages.correlator.scanned - distance, 0.0)
+    stages.correlator.position = max(stages.correlator.position - distance, 0.0)
 
 
 @routine
@@ -72,9 +72,12 @@ def treat_block(stages: Stages) -> None:
 @kernel
 def run_receiver(stages: Stages, x: Samples, out: Floats) -> tuple[int, int, int]:
     """Work until the input ends or Python is needed. Returns samples taken, symbols given, and a request."""
-    plan, sync, scout = stages.plan, stages.sync, stages.scout
+    plan, sync, correlator = stages.plan, stages.sync, stages.correlator
     taken = given = 0
     while True:
+        if stages.core.state.event == DIVERGED:
+            stages.core.state.event = NO_EVENT
+            return taken, given, DIVERGENCE
         if sync.position + plan.lookahead > stages.resampler.filled:
             if taken == len(x):
                 return taken, given, NO_REQUEST
@@ -84,9 +87,9 @@ def run_receiver(stages: Stages, x: Samples, out: Floats) -> tuple[int, int, int
             continue
         count = run_length(stages)
         if len(stages.training) > 0:
-            scout_ahead(stages, sync.position + (TICK + PREAMBLE_MARGIN + 1) * plan.inputs)
-            if scout.found:
-                count = min(count, int((scout.position - sync.position) / plan.inputs) - PREAMBLE_MARGIN)
+            search_ahead(stages, sync.position + (PERIOD + PREAMBLE_MARGIN + 1) * plan.inputs)
+            if correlator.found:
+                count = min(count, int((correlator.position - sync.position) / plan.inputs) - PREAMBLE_MARGIN)
                 if count <= 0:
                     return taken, given, PREAMBLE
         if given + count > len(out):

@@ -15,7 +15,7 @@ from steadytap.compiler.bundle import Bundle
 from steadytap.compiler.record import Range, Record, Single
 
 SEARCHING, VERIFYING, LOCKED = range(3)
-NO_REQUEST, LOCK, UNLOCK, ACQUIRE, PREAMBLE, OUTPUT_FULL = range(6)
+NO_REQUEST, LOCK, UNLOCK, ACQUIRE, PREAMBLE, OUTPUT_FULL, DIVERGENCE = range(7)
 # The symbol clock may be this far from its nominal rate.
 CLOCK_RANGE = 0.02
 
@@ -66,7 +66,7 @@ class Intake(Record):
     invalid: int
     filled: int
     dropped: int  # samples that have left the start of the history
-    first_sample: int  # the input with which the history began
+    first_sample: float  # the index of the input with which the history began
 
 
 class Blanker(Record):
@@ -167,7 +167,7 @@ class Watch(Record):
     emitted: int  # outputs that have been handed over; ahead of the equalizer's count after a flush
 
 
-class Scout(Record):
+class Correlator(Record):
     """The search for the known sequence, which runs ahead of the symbols."""
 
     scanned: Position
@@ -189,7 +189,7 @@ class Stages(Bundle):
     loops: Loops
     sums: Sums
     watch: Watch
-    scout: Scout
+    correlator: Correlator
     # Signals are two rows, real and imaginary.
     blocks: Floats  # the block being treated, then the one being filled
     powers: Floats
@@ -201,6 +201,6 @@ class Stages(Bundle):
     matched: Floats  # [phase, tap]
     training: Samples
     template: Samples  # the first training symbols, each times the conjugate of the one before
-    scouted: Samples
+    searched: Samples
     changes: Floats
     scores: Floats

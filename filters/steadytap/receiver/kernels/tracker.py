@@ -5,7 +5,7 @@ from math import inf, nan, sqrt
 from steadytap.adaptive.kernels.control import check_weights
 from steadytap.adaptive.kernels.features import slot_of, window_of, write_features
 from steadytap.adaptive.kernels.loop import finish_outputs, tally, write_record
-from steadytap.adaptive.kernels.state import LAP, RECURSIVE, TICK
+from steadytap.adaptive.kernels.state import PERIOD, RECURSIVE, SEGMENT
 from steadytap.adaptive.kernels.update import learn, no_move, predict, settle
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine
@@ -59,7 +59,7 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
     core, loops, sums, slicer = stages.core, stages.loops, stages.sums, stages.slicer
     lane, outputs, frame = core.main, core.state.outputs, core.settings.frame
     window = window_of(core, slot_of(core, outputs))
-    targets, squares = core.targets[outputs % LAP :], core.squares[0, outputs % TICK :]
+    targets, squares = core.targets[outputs % SEGMENT :], core.squares[0, outputs % PERIOD :]
     turn, odd = c64(complex(loops.turn_real, loops.turn_imag)), loops.odd
     last_error = c64(complex(loops.last_error_real, loops.last_error_imag))
     last_reference = c64(complex(loops.last_reference_real, loops.last_reference_imag))
@@ -114,8 +114,8 @@ def _equalize(stages: Stages, out: Floats, known: bool, trusted: bool, recursive
 
 @inline
 def run_length(stages: Stages) -> int:
-    """How many symbols the next run may have: it ends at a tick, and where the training starts or ends."""
-    count, at = TICK - stages.core.state.outputs % TICK, stages.loops.training_at
+    """How many symbols the next run may have: it ends with the period, and where the training starts or ends."""
+    count, at = PERIOD - stages.core.state.outputs % PERIOD, stages.loops.training_at
     if at < 0:
         return min(count, -at)
     return min(count, len(stages.training) - at) if at < len(stages.training) else count
@@ -134,14 +134,14 @@ def track(stages: Stages, out: Floats) -> int:
     loops.training_at = min(loops.training_at + len(out), len(stages.training))
     request = judge_run(stages, known)
     trusted = known or (trusted and watch.bad_runs == 0)
-    if trusted and not known and stages.slicer.grid.near_symmetries > 0 and len(out) == TICK:
+    if trusted and not known and stages.slicer.grid.near_symmetries > 0 and len(out) == PERIOD:
         turn = complex(loops.turn_real, loops.turn_imag) * better_turn(stages.slicer, out)
         loops.turn_real, loops.turn_imag = turn.real, turn.imag
     follow_carrier(stages, trusted)
     if trusted and stages.plan.inputs > 1:
         follow_timing(stages)
     # One bad run may be a burst of noise, which the gain should ignore.
-    if trusted or (len(out) == TICK and watch.bad_runs != 1):
+    if trusted or (len(out) == PERIOD and watch.bad_runs != 1):
         follow_gain(stages, trusted)
     due = schedule_attempt(stages, gain)
     return due if request == NO_REQUEST else request

@@ -27,15 +27,15 @@ _LEAST_MATCH = 0.25
 
 @inline
 def _correlate_changes(stages: Stages, starts: int) -> None:
-    scouted, changes, template, per_symbol = (
-        stages.scouted,
+    searched, changes, template, per_symbol = (
+        stages.searched,
         stages.changes,
         stages.template,
         stages.plan.inputs,
     )
-    later = scouted[per_symbol:]
+    later = searched[per_symbol:]
     for i in range(len(later)):
-        change = later[i] * scouted[i].conjugate()
+        change = later[i] * searched[i].conjugate()
         shrink = f32(1) / (abs(change.real) + abs(change.imag) + f32(1e-37))
         real, imag = change.real * shrink, change.imag * shrink
         shrink = f32(1) / sqrt(real * real + imag * imag + f32(1e-12))
@@ -61,7 +61,7 @@ def _match(stages: Stages, start: int, around: float) -> tuple[float, float]:
     groups[:] = 0
     turn, phasor, energy, known_energy = backwards(around), 1 + 0j, 1e-60, 1e-60
     for k in range(length):
-        seen = stages.scouted[start + k * stages.plan.inputs] + 0j
+        seen = stages.searched[start + k * stages.plan.inputs] + 0j
         # With magnitudes compressed, an impulse that got through cannot hide a match.
         seen *= 1 / (sqrt(sqrt(power_of(seen))) + 1e-20)
         product = seen * stages.training[k].conjugate() * phasor
@@ -84,7 +84,7 @@ def _match(stages: Stages, start: int, around: float) -> tuple[float, float]:
 @routine
 def _scan(stages: Stages, first: float, starts: int) -> tuple[float, float, float]:
     """The best match among `starts` positions from `first`, and the first that is good enough (else -1)."""
-    read_matched(stages, first, 1.0, 0.0, 0.0, 1.0, stages.scouted)
+    read_matched(stages, first, 1.0, 0.0, 0.0, 1.0, stages.searched)
     _correlate_changes(stages, starts)
     needed = max(1 - _FALSE_ALARMS ** (1 / len(stages.template)), _LEAST_MATCH)
     best, earliest, best_start = needed, -1.0, -1.0
@@ -93,22 +93,22 @@ def _scan(stages: Stages, first: float, starts: int) -> tuple[float, float, floa
         if power_of(correlation) > _WORTH_A_LOOK:
             match, frequency = _match(stages, start, atan2(correlation.imag, correlation.real) / (2 * pi))
             if match > best:
-                best, best_start, stages.scout.frequency = match, float(start), frequency
+                best, best_start, stages.correlator.frequency = match, float(start), frequency
                 earliest = earliest if earliest >= 0 else best_start
     return best, best_start, earliest
 
 
 @inline
-def scout_ahead(stages: Stages, needed: float) -> None:
+def search_ahead(stages: Stages, needed: float) -> None:
     """Scan until the sequence is found, or is known not to start before the position `needed`."""
-    scout, per_symbol = stages.scout, stages.plan.inputs
-    scout.scanned = floor(max(scout.scanned, needed - 2 * SCAN * per_symbol))
-    while not scout.found and scout.scanned < needed:
-        _, _, earliest = _scan(stages, scout.scanned, SCAN * per_symbol)
+    correlator, per_symbol = stages.correlator, stages.plan.inputs
+    correlator.scanned = floor(max(correlator.scanned, needed - 2 * SCAN * per_symbol))
+    while not correlator.found and correlator.scanned < needed:
+        _, _, earliest = _scan(stages, correlator.scanned, SCAN * per_symbol)
         if earliest < 0:
-            scout.scanned += SCAN * per_symbol
+            correlator.scanned += SCAN * per_symbol
             continue
         # A sequence that repeats within itself also matches early, so the best of what follows counts.
-        scout.scanned += earliest
-        _, start, _ = _scan(stages, scout.scanned, min(SCAN, len(stages.training) - 2) * per_symbol)
-        scout.found, scout.position = True, scout.scanned + max(start, 0.0)
+        correlator.scanned += earliest
+        _, start, _ = _scan(stages, correlator.scanned, min(SCAN, len(stages.training) - 2) * per_symbol)
+        correlator.found, correlator.position = True, correlator.scanned + max(start, 0.0)

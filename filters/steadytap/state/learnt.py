@@ -1,0 +1,169 @@
+"""The first layer of saved state: what was learnt, under names and in units that outlive any kernel.
+
+Every later release reads these fields. To add one, declare it here with its range and a default, then save and
+load it in `adaptive/saving.py` or `receiver/saving.py`. To change what a released one means, add a migration.
+"""
+
+from base64 import b64decode, b64encode
+from functools import cache
+from typing import Annotated, Any, Literal, Self, cast, get_args
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
+
+from steadytap.arrays import Samples
+
+# The number format's limit for a sample, with room for the gain of a filter.
+_LARGEST_SAMPLE = 1e18
+
+
+def encode_samples(samples: Any) -> str:
+    return b64encode(np.asarray(samples, "<c8").tobytes()).decode()
+
+
+def _decode_samples(text: Any) -> Samples:
+    try:
+        return np.frombuffer(b64decode(text, validate=True), "<c8").astype(np.complex64)
+    except (ValueError, TypeError):
+        raise ValueError("must be little-endian cf32 samples in base64") from None
+
+
+def _decode_signal(text: Any) -> Samples:
+    samples = _decode_samples(text)
+    if not (np.abs(samples.view(np.float32)) <= _LARGEST_SAMPLE).all():
+        raise ValueError(f"must hold finite samples, no larger than {_LARGEST_SAMPLE:g}")
+    return samples
+
+
+def encode_weights(weights: Any) -> Any:
+    return np.stack([weights.real, weights.imag], axis=-1).astype(np.float64).tolist()
+
+
+def _decode_weights(pairs: Any) -> Samples:
+    try:
+        parts = np.array(pairs)
+    except ValueError:
+        parts = np.zeros(0)
+    if parts.ndim != 3 or parts.shape[2] != 2 or not all(type(part) in (int, float) for part in parts.ravel().tolist()):
+        raise ValueError("must be a list of taps, each a list of [re, im] for its channels")
+    if not (np.abs(parts) <= float(np.finfo(np.float32).max)).all():
+        raise ValueError("must be finite as 32-bit numbers")
+    return parts.astype(np.float32).view(np.complex64)[..., 0]
+
+
+#: Oldest first, as the user gave them: they may be invalid.
+RawSamples = Annotated[Samples, PlainValidator(_decode_samples), PlainSerializer(encode_samples)]
+#: Oldest first, and finite.
+Signal = Annotated[Samples, PlainValidator(_decode_signal), PlainSerializer(encode_samples)]
+Weights = Annotated[Samples, PlainValidator(_decode_weights), PlainSerializer(encode_weights)]
+Count = Annotated[int, Field(ge=0, le=2**60)]
+Amount = Annotated[float, Field(ge=0, le=1e38)]
+Level = Annotated[float | None, Field(ge=1e-18, le=1e18)]
+Coordinate = Annotated[float, Field(ge=-1e16, le=1e16)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """From a running filter. Numbers are held to their ranges, so that whatever is saved can be loaded."""
+        for name, (kind, low, high) in _ranges_of(cls).items():
+            if (value := values.get(name)) is not None:
+                values[name] = kind(min(value, high) if value >= low else low)
+        return cast(Self, cls.model_construct(**values))
+
+
+@cache
+def _ranges_of(section: type[Section]) -> dict[str, tuple[type, float, float]]:
+    return {
+        name: (int if int in (field.annotation, *get_args(field.annotation)) else float, low.ge, high.le)
+        for name, field in section.model_fields.items()
+        if field.metadata and hasattr(field.metadata[0], "ge")
+        for low, high in [field.metadata]
+    }
+
+
+class Counters(Section):
+    samples: Count  # taken in
+    outputs: Count  # given out
+    invalid: Count
+    gaps: Count
+    lost: Count
+    unreported_loss: Count  # samples of a gap that was declared after the last output
+
+
+class Adaptation(Section):
+    """An adaptive filter, or a receiver's equalizer. Errors and widths are in the units of `d`."""
+
+    weights: Weights  # as `Filter.weights`: [tap, channel], newest tap first, for the features of x / input_scale
+    input_scale: Annotated[float | None, Field(ge=1e-15, le=1e15)]  # None until there has been a signal
+    samples_behind_weights: Amount  # since the system last changed; the fewer, the larger the automatic step
+    retention: Annotated[float, Field(ge=0.01, le=1)]  # what each sample adds to those: less on a system that moves
+    error_spread: Level  # the errors' rms, with impulses set aside; None until it is measured
+    kernel_width: Level  # a rule that derives its width from the spread or from a setting does so again
+    delay_line: Signal  # the inputs that the next outputs still depend on
+    blind_outputs: Count  # the next outputs that depend on a lost or invalid input, and teach nothing
+    rejected: Count
+    diverged: bool
+    unreported_event: Literal["rescale", "diverged"] | None
+    # Running means, and how many samples have gone into them.
+    samples_measured: Count
+    feature_power: Amount  # of the whole feature vector
+    error_power: Amount
+    reference_power: Amount
+    robust_error_power: Amount  # without impulses
+    robust_reference_power: Amount
+
+
+class Oscillator(Section):
+    """A rotation that is taken out of the signal: it is multiplied by `exp(-2 pi j (phase + frequency t))`."""
+
+    frequency_hz: Annotated[float, Field(ge=-1e13, le=1e13)]
+    phase_cycles: Annotated[float, Field(ge=-2, le=2)]
+
+
+class Reception(Section):
+    """A receiver, as this chain. A lag counts input samples back from the next one to come.
+
+    input - dc -> tuner -> low-pass -> baseband -> carrier -> matched filter * gain -> equalizer -> residual carrier
+    """
+
+    # The samples not yet given out, with some before them. The two stretches overlap.
+    input: Signal  # the latest input samples
+    baseband: Signal  # two for each nominal symbol; one, if the input has one
+    baseband_lag: Annotated[float, Field(ge=0, le=1e9)]  # of the sample that would follow the last of `baseband`
+    symbol_lag: Annotated[float, Field(ge=0, le=1e9)]  # of the centre of the next symbol
+    flushed_symbols: Count  # from that one on, how many a flush has already given out
+
+    dc_real: Coordinate
+    dc_imag: Coordinate
+    dc_variance: Amount
+    input_power: Amount  # without DC and impulses
+    input_kurtosis: Annotated[float, Field(ge=0, le=1e3)]
+    blanked: Count
+
+    tuner: Oscillator  # its frequency is beyond `frequency_offset`, and its phase is at the first sample of `input`
+    carrier: Oscillator  # at the next symbol
+    residual_carrier: Oscillator  # at the next symbol
+    carrier_bandwidth_hz: Amount  # the loop's noise bandwidth
+    clock_offset_ppm: Annotated[float, Field(ge=-1e5, le=1e5)]
+    symbols_behind_clock: Amount
+    gain: Annotated[float, Field(ge=1e-18, le=1e18)]
+    precursor_symbols: Count  # by which the equalizer's newest input leads its output
+    decisions: Signal  # the latest ones, turned as the equalizer gives them: before `residual_carrier`
+
+    lock: Literal["searching", "verifying", "locked"]
+    acquired: bool  # at least once, so the equalizer and the loops may fit a signal that returns
+    searched_symbols: Count  # the latest ones of `baseband` that an acquisition may use
+    phase_resolved: bool  # by a known sequence
+    training_index: Annotated[int | None, Field(ge=-1024, le=1 << 20)]  # of the next symbol, in or just before it
+    odd_symbol: bool  # pi/4-DQPSK: the next symbol is on the turned points
+    error_power: Amount  # against the decisions
+
+
+class Learnt(Section):
+    counters: Counters
+    filter: Adaptation
+    held: RawSamples  # of `x` for a positive delay, and of `d` for a negative one
+    receiver: Reception | None
