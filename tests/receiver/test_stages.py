@@ -100,7 +100,7 @@ def test_dc_is_found_where_there_is_one(offset):
     assert complex(dc.real, dc.imag) == pytest.approx(offset, abs=0.015)
 
 
-def test_the_scout_correlates_changes_of_phase():
+def test_the_correlator_works_on_changes_of_phase():
     training = symbols(40, "16qam")
     stages = stages_after(simulation.link(symbols(600, seed=1)), training=training)
     changes, known = stages.searched[2:] * stages.searched[:-2].conj(), training[1:] * training[:-1].conj()

@@ -13,7 +13,7 @@ from steadytap.config.terms import CONJUGATE, MAGNITUDE, UNIT_KERNEL_PARAMETER
 _REACH = 48.0
 # A feature below this is dropped before its square can become a denormal number, which is slow.
 _NEGLIGIBLE = 1e-12
-# f_p(u) = f_{p-1}(u) * u * sqrt(2a / p)
+# RGKLMS: f_p(u) = f_{p-1}(u) * u * sqrt(2a / p)
 _GAUSSIAN_RATIOS = tuple(f32(sqrt(2 * UNIT_KERNEL_PARAMETER / p)) for p in range(1, 10))
 
 
@@ -36,13 +36,13 @@ def _flush(value: float, smallest: float) -> float:
 
 @inline
 def _gaussian(square: float) -> float:
-    """f_0(u) = exp(-a u^2)"""
+    """RGKLMS: f_0(u) = exp(-a u^2)"""
     return exp2(greater(square * f32(-UNIT_KERNEL_PARAMETER * LOG2_E), f32(-60)))
 
 
 @inline
 def _write_base(core: Core, at: int, real: float, imag: float) -> None:
-    """Envelope: u f_p(|u|). Polynomial: u |u|^p. Split: f_p(Re u), f_p(Im u)."""
+    """RGKLMS (Eq. 7) as envelope, u f_p(|u|), or split, f_p(Re u) and f_p(Im u). Or the polynomial u |u|^p."""
     line, base, count = core.line, core.settings.basis, core.settings.base_channels
     negligible = f32(_NEGLIGIBLE)
     if not core.settings.split:

@@ -1,4 +1,4 @@
-"""The recursive update: least squares in which each sample counts `g` times. P is kept in float64."""
+"""The recursive update (RLS): least squares in which each sample counts `g` times. P is kept in float64."""
 
 from math import sqrt
 

@@ -70,8 +70,8 @@ def learn(
 ) -> tuple[Move, float]:
     """The move that an error calls for, and the kernel width that it met.
 
-    Gradient (Eqs. 11, 33):  h += mu g e conj(phi)
-    Normalized:              h += mu g e conj(phi) / |phi|^2
+    LMS (Eqs. 11, 33):  h += mu g e conj(phi)
+    Normalized:         h += mu g e conj(phi) / |phi|^2
     """
     weight, width = weigh(core.settings.width_rule, lane, square)
     if weight == 0:

@@ -1,6 +1,7 @@
 """The correntropy weight `g(e, sigma)` and the rules for its width.
 
-Equation numbers are those of Aquino et al. 2019, doi 10.1186/s13634-019-0652-2.
+Equation numbers are those of Aquino et al. 2019, doi 10.1186/s13634-019-0652-2. Each rule is written out plainly
+in `steadytap.reference`, under the same name.
 """
 
 from math import inf, sqrt
@@ -13,7 +14,9 @@ from steadytap.compiler.simd import f32
 from steadytap.config.choices import Width, code_of
 from steadytap.output import REJECTED_WIDTHS
 
-AMCCC, SMCCC = (code_of(Width, name) for name in ("amccc", "smccc"))
+MCCC = code_of(Width, "fixed")
+AMCCC = code_of(Width, "amccc")
+SMCCC = code_of(Width, "smccc")
 
 # A period's errors are dealt in turn into windows of eight. Impulses rarely reach the least of a window.
 _WINDOW = 8
@@ -47,7 +50,7 @@ def set_width(settings: Settings, lane: Lane) -> None:
 
 @inline
 def guess_width(settings: Settings, lane: Lane, reference: complex) -> None:
-    """Before any error is measured, take the spread from the smallest reference so far."""
+    """CVKW: before any error is measured, take the spread from the smallest reference so far."""
     guess = f32(_COMPLEX_RATIO) * sqrt(power_of(reference))
     if guess > 0:
         lane.spread = lesser(guess, lane.spread) if lane.count > 0 and lane.spread > 0 else guess
@@ -56,7 +59,7 @@ def guess_width(settings: Settings, lane: Lane, reference: complex) -> None:
 
 @inline
 def measure_spread(lane: Lane, squares: Floats) -> float:
-    """The rms of this period's errors, judged from the least of each window."""
+    """CVKW: the rms of this period's errors, judged from the least of each window."""
     total, filled = f32(0), f32(0)
     for window in range(_WINDOWS):
         least = squares[window]
@@ -81,7 +84,7 @@ def start_width(settings: Settings, lane: Lane, spread: float) -> None:
 
 @inline
 def follow_errors(settings: Settings, lane: Lane, squares: Floats) -> None:
-    """At the end of a period: move the spread, and with it the width that the next samples meet."""
+    """CVKW, at the end of a period: move the spread, and with it the width that the next samples meet."""
     spread = measure_spread(lane, squares)
     if lane.measured == 0:
         start_width(settings, lane, spread)
@@ -95,25 +98,33 @@ def follow_errors(settings: Settings, lane: Lane, squares: Floats) -> None:
 
 
 @inline
+def _widen(rule: int, square: float, base: float) -> float:
+    """sigma_n^2, for the rules that set it from each error's |e|^2 and from the base width's square."""
+    if rule == AMCCC:  # Eq. 30
+        return square + base
+    if rule == SMCCC:  # Eq. 31
+        return greater(f32(0.5) * square, base)
+    return base
+
+
+@inline
 def weigh(rule: int, lane: Lane, square: float) -> tuple[float, float]:
     """The weight of an error with this squared magnitude, and the width that gave it.
 
-    Fixed and CVKW (Eqs. 11, 33):  g = exp(-|e|^2 / 2 sigma^2)
-    AMCCC (Eq. 30):                sigma_n^2 = |e|^2 + sigma^2
-    SMCCC (Eq. 31):                sigma_n^2 = max(|e|^2 / 2, sigma^2)
-    and for those two              g = (sigma / sigma_n)^3 exp(-|e|^2 / 2 sigma_n^2)
+    MCCC and CVKW (Eqs. 11, 33):     g = exp(-|e|^2 / 2 sigma^2)
+    rules that widen it (Eq. 11):    g = (sigma / sigma_n)^3 exp(-|e|^2 / 2 sigma_n^2)
     """
     if rule == NO_WIDTH:
         return f32(1), lane.width
     exponent = square * lane.sharpness
-    widens = rule in (AMCCC, SMCCC)
+    widens = rule != MCCC and rule != CVKW
     if not widens and exponent < f32(1):
         return decay(exponent), lane.width
     lane.rejected += exponent > f32(REJECTED_WIDTHS**2 / 2)
     if not widens:
         return exp2(f32(-LOG2_E) * exponent) if exponent < f32(_NO_WEIGHT) else f32(0), lane.width
     base = lane.width * lane.width
-    widened = square + base if rule == AMCCC else greater(f32(0.5) * square, base)
+    widened = _widen(rule, square, base)
     ratio = base / widened
     if not ratio > f32(1e-12):
         return f32(0), sqrt(widened)
