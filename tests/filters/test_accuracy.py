@@ -41,7 +41,7 @@ def test_the_automatic_step_is_near_the_best_fixed_one(drift):
     def error_db(**settings):
         return power_db(Filter(**settings).process(x, d).error[20_000:])
 
-    assert error_db() < min(error_db(algorithm="nlms", step_size=step) for step in (0.01, 0.03, 0.1, 0.3)) + 0.5
+    assert error_db() < min(error_db(algorithm="nlms", step_size=step) for step in (0.01, 0.03, 0.1, 0.3)) + 0.5 < -25
 
 
 def test_rgklms_equalizes_about_as_well_as_klms():

@@ -49,6 +49,11 @@ def test_contract(settings):
     scaled = Filter(**settings).process(x * 2.0**20, d * 2.0**-12)
     np.testing.assert_allclose(scaled.prediction * 2.0**12, whole.prediction, atol=1e-3)
 
+    if adaptive.config.width != "none":
+        struck = through_json(adaptive)
+        errors = struck.process(x[:200], d[:200] + 1e4 * (np.arange(200) == 50)).error
+        assert nmse_db(errors[60:], d[60:200]) < -13
+
     learnt = adaptive.weights
     adaptive.retune(frozen=True)
     adaptive.process(x, -d)

@@ -44,9 +44,8 @@ def test_the_impulse_response_is_neither_conjugated_nor_reversed():
 @pytest.mark.parametrize("d_scale", [1e-12, 1e-6, 1, 32768, 1e14])
 def test_scale_does_not_matter(x_scale, d_scale):
     x, d = system(5000)
-    assert wsnr_after((x * x_scale, d * d_scale), truth=H * d_scale / x_scale) > min(
-        wsnr_after((x, d)) - 1, 45 if x_scale < 1e-9 else 99
-    )
+    reached = wsnr_after((x * x_scale, d * d_scale), truth=H * d_scale / x_scale)
+    assert reached > (45 if x_scale < 1e-9 else max(wsnr_after((x, d)) - 1, 45))
 
 
 def test_pieces_of_any_size_give_the_same_bits():
@@ -115,7 +114,7 @@ def test_invalid_values_are_counted_and_not_learnt_from(algorithm, signal, value
     adaptive.process(signals[0][:2990], signals[1][:2990])
     before = adaptive.weights
     output = adaptive.process(*(values[2990 : 2991 if signal else 3000] for values in signals))
-    assert np.array_equal(adaptive.weights, before)
+    assert before.any() and np.array_equal(adaptive.weights, before)
     assert np.isfinite(output.prediction).all()
     assert json.loads(json.dumps(adaptive.metrics, allow_nan=False))["invalid"] == 1
 

@@ -38,8 +38,39 @@ def test_every_constellation_locks_and_is_measured(constellation, snr_db):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_every_algorithm_works_in_the_equalizer(algorithm):
-    assert blind("16qam", settings={"algorithm": algorithm}).score().mer_db > 22.5
+def test_every_algorithm_follows_an_echo_that_grows_after_lock(algorithm):
+    """Acquisition solves for the first equalizer, so only a channel that changes shows whether it adapts."""
+    sent = symbols(24_000, "16qam")
+    x = simulation.link(sent)
+    x = x + 0.3j * np.clip(np.arange(len(x)) / 40_000 - 0.2, 0, 1) * np.roll(x, 12)
+    adapting, frozen = (receiver_for("16qam", settings={"algorithm": algorithm}) for _ in range(2))
+    frozen.process(x[:8000])
+    frozen.retune(frozen=True)
+    reception = receive(adapting, x, sent)
+    assert reception.events == ["lock"]
+    assert reception.score(18_000).mer_db > 20.5
+    assert receive(frozen, x[8000:], sent).receiver.metrics["mer_db"] < 15
+
+
+def test_the_gain_loop_follows_fading_that_the_equalizer_may_not():
+    sent, receiver = symbols(20_000, "16qam"), receiver_for("16qam")
+    x = simulation.link(sent)
+    x[16_000:] *= 1 + 0.25 * np.sin(np.arange(len(x) - 16_000) / 4000)
+    receiver.process(x[:16_000])
+    receiver.retune(frozen=True)
+    output = receiver.process(x[16_000:])
+    assert not output.events
+    assert power_db(output.error) < -22
+
+
+def test_the_mixer_follows_doppler_out_of_the_first_passband():
+    sent = symbols(400_000)
+    x = simulation.link(sent)
+    # The carrier ends 0.8 of the symbol rate from where it began.
+    reception = receive(receiver_for(), x * np.exp(2j * np.pi * 1e-6 * (np.arange(len(x)) / 4) ** 2), sent)
+    assert reception.events == ["lock"]
+    assert reception.receiver.metrics["mer_db"] > 21.5
+    assert reception.receiver.metrics["carrier_offset_hz"] == pytest.approx(81_000, abs=100)
 
 
 @pytest.mark.parametrize("offset", [1e-4, 1e-3, -0.01, 0.05])
