@@ -5,7 +5,8 @@ import pytest
 
 from steadytap import FilterConfig, identify, simulation
 from steadytap.identification.design import Design
-from tests.filters import twin
+from steadytap.reference.features import channels
+from steadytap.reference.lms import delay_line
 from tests.signals import system
 
 
@@ -15,7 +16,8 @@ def test_products_match_the_explicit_matrix(features, taps):
     rng, ranges = np.random.default_rng(0), [range(3, 200), range(260, 50_000)]
     x = simulation.gaussian(rng, 50_000).astype(np.complex64)
     design = Design(FilterConfig(taps=taps, input_scale=1, **features), x, 3, ranges)
-    newest_first = twin.regressors(x, taps, **features)[np.concatenate(ranges) - 3]
+    padded = channels(np.concatenate([np.zeros(taps), x]), **features)
+    newest_first = delay_line(padded, taps)[taps + np.concatenate(ranges) - 3]
     matrix = newest_first.reshape(design.rows, taps, -1)[:, ::-1].reshape(design.rows, -1)
     weights, values = simulation.gaussian(rng, design.size), simulation.gaussian(rng, design.rows).astype(np.complex64)
     np.testing.assert_allclose(design.predict(weights), matrix @ weights, atol=1e-4)
@@ -30,7 +32,7 @@ def test_products_match_the_explicit_matrix(features, taps):
 def test_the_fit_is_the_fixed_point_of_the_correntropy_equation():
     x, d = system(3000, noise=0.1)
     d += simulation.impulses(np.random.default_rng(1), 3000, 0.1, 2)
-    matrix, targets = twin.regressors(x, 3)[2:], d[2:]
+    matrix, targets = delay_line(x, 3)[2:], d[2:]
     plain = response = np.linalg.lstsq(matrix, targets)[0]
     for _ in range(50):
         weighted = matrix.conj().T * np.exp(-(np.abs(targets - matrix @ response) ** 2) / (2 * 0.4**2))
