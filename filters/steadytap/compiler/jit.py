@@ -12,6 +12,8 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 
+from steadytap.compiler.cache import enable_cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -42,7 +44,7 @@ def routine(function: Function) -> Function:
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """A compiled function that Python calls, compiled on first use and cached on disk.
+    """A compiled function that Python calls, compiled on first use and cached on disk if there is a safe place.
 
     It is compiled once, for the types of its first arguments, and later calls go straight to the machine
     code: numba's search for a matching signature takes longer than a short message. So callers must always
@@ -51,7 +53,7 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     # Numba looks only at a function's own file to see whether its cache is stale, and would keep running an
     # edited or upgraded callee. The cache's file name comes from this one.
     function.__qualname__ += f"_{_SOURCES}"
-    dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS)(function)
     compiled: Callable[..., Result] | None = None
 
     @wraps(function)
@@ -59,7 +61,12 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
         nonlocal compiled
         if compiled is None:
             declared = function.__annotations__.values()
-            compiled = dispatcher.compile(tuple(map(_widest_type, arguments, declared)))
+            signature = tuple(map(_widest_type, arguments, declared))
+            enable_cache(dispatcher)
+            try:
+                compiled = dispatcher.compile(signature)
+            except OSError:  # The disk is full. The kernel is compiled by now, and only was not saved.
+                compiled = dispatcher.compile(signature)
         return compiled(*arguments)
 
     return cast(Callable[Arguments, Result], call)
