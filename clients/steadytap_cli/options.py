@@ -47,6 +47,11 @@ def given(model: type[BaseModel], options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in model.model_fields and value is not None}
 
 
+def columns_option(command: Command) -> Command:
+    text = "Which columns of a table or an array to read, by number or name: one, or I,Q. For x and d, X:D."
+    return click.option("--columns", metavar="2,3|CH1:CH2", help=text)(command)
+
+
 def server_options(command: Command) -> Command:
     command = click.option("--token", help="The server's token. [default: STEADYTAP_TOKEN]")(command)
     text = "The server. [default: STEADYTAP_URL, or http://127.0.0.1:8000]"

@@ -137,10 +137,11 @@ class Client(RestCalls[Any]):
         progress: Callable[[str], None],
         *,
         format: str | None = None,
+        columns: str | None = None,
         **settings: Any,
     ) -> Any:
         """`identify`, calling `progress` with the name of the stage as the job goes."""
-        options: dict[str, Any] = self._identification(x, d, format, settings) | {
+        options: dict[str, Any] = self._identification(x, d, settings, format=format, columns=columns) | {
             "headers": {"Accept": "application/x-ndjson"}
         }
         try:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from steadytap.arrays import as_samples
 from steadytap.protocol.json_arrays import to_json
 from steadytap.protocol.wire import VERSION_HEADER
-from steadytap.recordings import format_of, split_variable
+from steadytap.recordings import sigmf_pair, split_variable
 from steadytap_client.errors import SteadytapError, foreign, refusal, silent, unreachable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -42,8 +42,7 @@ def uploads_of(field: str, recording: ArrayLike | Path | None) -> list[Upload]:
         np.save(contents, as_samples(recording, field))
         return [(field, (f"{field}.npy", contents.getvalue()))]
     path = Path(split_variable(str(recording))[0])
-    if format_of(path.name) == "sigmf" and path.suffix != ".sigmf":
-        pair = (path.with_suffix(".sigmf-meta"), path.with_suffix(".sigmf-data"))
+    if pair := sigmf_pair(path):
         return [(field, (part.name, part.read_bytes())) for part in pair]
     return [(field, (Path(recording).name, path.read_bytes()))]
 
@@ -132,16 +131,19 @@ class RestCalls(ABC, Generic[Answer]):
         d: ArrayLike | Path | None = None,
         *,
         format: str | None = None,
+        columns: str | None = None,
         **settings: Any,
     ) -> Answer:
         """Fit a model to two arrays or files. `steadytap.Model.from_dict(result["model"])` predicts with it."""
-        return self._request("POST", "/v1/identify", **self._identification(x, d, format, settings))
+        return self._request(
+            "POST", "/v1/identify", **self._identification(x, d, settings, format=format, columns=columns)
+        )
 
     @staticmethod
     def _identification(
-        x: ArrayLike | Path, d: ArrayLike | Path | None, format: str | None, settings: dict[str, Any]
+        x: ArrayLike | Path, d: ArrayLike | Path | None, settings: dict[str, Any], **reading: str | None
     ) -> dict[str, Any]:
-        fields = {"settings": to_json(settings).decode()} | ({"format": format} if format else {})
+        fields = {"settings": to_json(settings).decode()} | {name: value for name, value in reading.items() if value}
         return {
             "data": fields,
             "files": uploads_of("x", x) + uploads_of("d", d),

@@ -9,6 +9,7 @@ import tempfile
 import threading
 
 import numpy as np
+import pytest
 import zmq
 
 from steadytap.protocol.formats import ENCODINGS
@@ -30,7 +31,7 @@ def test_rtl_tcp_is_tuned_and_what_came_before_it_went_away_is_written(server, t
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, args=[listener], daemon=True).start()
         address = f"rtl_tcp://127.0.0.1:{listener.getsockname()[1]}"
-        result = stream(server, address, *RECEIVER, "--frequency", 433e6, "-o", tmp_path / "out.cf32")
+        result = stream(server, address, *RECEIVER, "--frequency", "433M", "-o", tmp_path / "out.cf32")
     assert summary(result, 1)["samples"] == len(LINK)
     assert "went away" in result.stderr
     assert commands == [(2, 2_000_000), (1, 433_000_000)]
@@ -101,15 +102,35 @@ def test_a_radio_is_drained_while_the_server_stalls_and_the_loss_is_declared():
     assert result["metrics"]["lost"] == result["dropped"] > 0
 
 
-def test_a_jump_in_zeromq_tags_is_a_gap_and_a_closed_sink_is_named(server):
+@pytest.mark.parametrize("item_bytes", [4, 8, 800])
+def test_a_jump_in_zeromq_tags_is_a_gap_whatever_an_item_is_and_a_closed_sink_is_named(server, item_bytes):
     def serve(sink):
         with sink:
-            for first in (0, len(LINK) + 500):
-                sink.send(struct.pack("<HBQQ", 0x5FF0, 1, first, 0) + LINK.tobytes())
+            for first, count in ((0, 4000), (4000, 2000), (6500, 3000), (9500, 3000), (15_500, 1000)):
+                sink.send(struct.pack("<HBQQ", 0x5FF0, 1, first * 8 // item_bytes, 0) + LINK[:count].tobytes())
 
     sink = zmq.Context.instance().socket(zmq.PUSH)
     address = f"zmq+pull://127.0.0.1:{sink.bind_to_random_port('tcp://127.0.0.1')}"
     threading.Thread(target=serve, args=[sink], daemon=True).start()
     result = stream(server, address, *RECEIVER)
-    assert (summary(result, 1)["samples"], summary(result, 1)["dropped"]) == (2 * len(LINK), 500)
+    assert (summary(result, 1)["samples"], summary(result, 1)["dropped"]) == (13_000, 3500)
     assert "went away" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["--frequency", "433.92"], "433.92MHz"),
+        (["--frequency", "433920"], "433920kHz"),
+        (["--frequency", "1.09"], "1.09GHz"),
+        (["--frequency", "433.92G"], "2.2 GHz"),
+        (["--frequency", "433,92M"], "must be like 433.92M"),
+        (["--sample-rate", "2.4"], "2.4e6"),
+        (["--format", "cs16"], "rtl_tcp sends cu8"),
+    ],
+)
+def test_a_slip_in_tuning_is_refused(server, arguments, advice):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        result = stream(server, f"rtl_tcp://127.0.0.1:{listener.getsockname()[1]}", *RECEIVER, *arguments)
+    assert result.exit_code == 1
+    assert advice in result.stderr

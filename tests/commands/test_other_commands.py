@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.commands.running import run, summary
+from tests.commands.running import run, stream, summary
 
 
 def test_help_imports_nothing_heavy():
@@ -33,3 +33,15 @@ def test_demo():
 def test_reproduce(tmp_path):
     assert run("reproduce", "--trials", 2, "-o", tmp_path).exit_code == 0
     assert json.loads((tmp_path / "results.json").read_text())["trials"] == 2
+
+
+def test_columns_in_identify_and_stream(server, tmp_path):
+    x = np.random.default_rng(0).normal(size=500)
+    np.savetxt(scope := tmp_path / "scope.csv", np.c_[3 * x, x], delimiter=",", header="CH1,CH2", comments="")
+    assert "--columns" in run("identify", scope).stderr
+    for place in ([], ["--server", server.url]):
+        predict = ["--predict", scope, tmp_path / "y.npy", "--predict-columns", "2"]
+        summary(run("identify", scope, "--columns", "CH2:CH1", "--taps", 1, "--json", *predict, *place))
+        np.testing.assert_allclose(np.load(tmp_path / "y.npy"), 3 * x, atol=1e-3)
+    summary(stream(server, scope, scope, "--columns", "2:1", "--taps", 1, "-o", tmp_path / "y.cf32"))
+    np.testing.assert_allclose(np.fromfile(tmp_path / "y.cf32", np.complex64)[-50:], 3 * x[-50:], atol=0.01)

@@ -10,15 +10,16 @@ def link(tmp_path):
     return tmp_path / "link.cf32"
 
 
-@pytest.mark.parametrize("suffix", [".cf32", ".cf64", ".npy", ".csv", ".tsv", ".sigmf-meta"])
+@pytest.mark.parametrize("suffix", [".cf32", ".cf64", ".bin", ".npy", ".csv", ".tsv", ".sigmf-meta"])
 def test_each_output_format_holds_the_symbols_of_the_library(server, link, suffix):
     output = link.with_name(f"symbols{suffix}")
     assert summary(stream(server, link, *RECEIVER, "-o", output, "--fields", "prediction"))["mer_db"] > 21
-    assert_symbols_of(LINK, open_recording(output).read())
+    assert_symbols_of(LINK, open_recording(output, "cf32" if suffix == ".bin" else None).read())
 
 
-def test_integer_output_leaves_room_for_the_outer_symbols(server, link):
-    summary(stream(server, link, *RECEIVER, "-o", output := link.with_name("symbols.cs16")))
+@pytest.mark.parametrize("suffix", [".cs16", ".complex32s", ".cs32", ".cu16"])
+def test_integer_output_leaves_room_for_the_outer_symbols(server, link, suffix):
+    summary(stream(server, link, *RECEIVER, "-o", output := link.with_name(f"symbols{suffix}")))
     assert_symbols_of(LINK, 4 * open_recording(output).read(), rounding=1e-4)
 
 
@@ -43,6 +44,10 @@ def test_a_session_goes_on_but_not_with_other_settings(server, client, link):
         (["-o", "link.cf32"], "would overwrite an input"),
         (["-o", "nowhere/out.npy"], "no folder nowhere"),
         (["-o", "out.cs16", "--fields", "prediction,error"], "holds one complex field"),
+        (["-o", "out.f32"], "f32 holds real numbers"),
+        (["-o", "out.cf32", "--fields", "kernel_width"], "use .f32"),
+        *((["-o", name], "cannot write the type") for name in ("a.s8", "a.int16", "a.wav", "a.cf32.gz", "a.sigmf.gz")),
+        (["--columns", "1,2"], "link.cf32 is cf32"),
         (["--symbol-rate", "1.5e6"], "samples a symbol"),
         (["--frequency", "1e5"], "--frequency-offset"),
     ],

@@ -69,3 +69,19 @@ def test_a_matlab_7_3_file_gets_advice(tmp_path):
     (tmp_path / "new.mat").write_bytes(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM" + bytes(512))
     with pytest.raises(RecordingError, match="-v7"):
         open_recording(tmp_path / "new.mat")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_is_read_like_mat(tmp_path, save):
+    save(path := tmp_path / "both.npz", rx=D, tx=PARTS, sample_rate=2e6, note="text")
+    x, d, rate = read_pair([path])
+    np.testing.assert_array_equal([x, d, open_recording(f"{path}:rx").read()[:, 0]], [X, D, D])
+    assert rate == 2e6
+
+
+@pytest.mark.parametrize("options", [{"format": "4"}, {}, {"do_compression": True}])
+def test_an_analyzers_mat_gives_its_interval(tmp_path, options):
+    savemat(tmp_path / "vsa.mat", {"InputCenter": 1e9, "XDelta": 1 / 30.72e6, "Y": X}, **options)
+    recording = open_recording(tmp_path / "vsa.mat")
+    assert recording.sample_rate == 30.72e6
+    np.testing.assert_array_equal(recording.read()[:, 0], X)

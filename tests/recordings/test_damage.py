@@ -16,17 +16,23 @@ X = np.random.default_rng(0).normal(size=40).astype(np.float32).view(np.complex6
 def save(path):
     if path.suffix == ".mat":
         savemat(path, {"x": X}, do_compression=True)
+    elif path.suffix == ".npz":
+        np.savez_compressed(path, x=X, fs=8000)
     elif path.suffix == ".wav":
         soundfile.write(path, X.real / 8, 8000)
-    elif path.suffix == ".sigmf":
+    elif ".sigmf" in path.suffixes:
         write_signals(str(path.with_name("packed.sigmf-meta")), x=X)
-        sigmf.fromfile(path.with_name("packed.sigmf-meta")).archive(str(path))
+        sigmf.fromfile(path.with_name("packed.sigmf-meta")).archive(str(packed := path.with_name(f"a{path.name[4:]}")))
+        packed.rename(path)
     else:
         write_signals(str(path), x=X)
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".npy", ".mat", ".wav", ".sigmf-meta", ".sigmf", ".cs16"])
+@pytest.mark.parametrize(
+    "suffix",
+    [".csv", ".npy", ".npz", ".mat", ".wav", ".sigmf-meta", ".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip", ".cs16"],
+)
 def test_cut_and_scrambled_files(tmp_path, suffix):
     path, rng, refusals = tmp_path / f"kept{suffix}", np.random.default_rng(1), 0
     whole = save(path)

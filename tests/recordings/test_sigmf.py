@@ -41,10 +41,11 @@ def test_each_datatype_reads_as_in_the_reference_package(tmp_path, datatype, sto
     np.testing.assert_array_equal(open_recording(path).read()[:, 0], sigmf.fromfile(path).read_samples())
 
 
-@pytest.mark.parametrize("suffix", [".sigmf-meta", ".sigmf-data", ".sigmf"])
+@pytest.mark.parametrize("suffix", [".sigmf-meta", ".sigmf-data", ".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip"])
 def test_either_file_of_a_pair_and_an_archive(tmp_path, suffix):
     path = saved(tmp_path, captures=[{"sample_start": 0, "frequency": 433e6}], stem="run.1", sample_rate=2e6)
-    sigmf.fromfile(path).archive(str(tmp_path / "run.1.sigmf"))
+    if "-" not in suffix:
+        sigmf.fromfile(path).archive(str(path.with_suffix(suffix)))
     recording = open_recording(path.with_suffix(suffix))
     assert (recording.sample_rate, recording.length) == (2e6, 100)
     np.testing.assert_array_equal(recording.read()[:, 0], SAMPLES)
@@ -54,7 +55,7 @@ def test_a_jump_of_the_global_index_is_a_gap(tmp_path):
     captures = [{"sample_start": start, "global_index": index} for start, index in ((0, 1000), (40, 1047), (70, 1077))]
     path = saved(tmp_path, captures=captures)
     blocks = [block if isinstance(block, Gap) else len(block) for block in open_recording(path).blocks]
-    assert blocks == [40, Gap(7), 30, 30]
+    assert blocks == [40, Gap(7), 60]
     assert np.flatnonzero(np.isnan(open_recording(path).read())).tolist() == list(range(40, 47))
 
 
@@ -100,3 +101,22 @@ def test_an_archive_of_two_recordings_is_refused(tmp_path):
 def test_bad_metadata_names_the_field(tmp_path, fields, cause):
     with pytest.raises(RecordingError, match=f"core:{cause}"):
         open_recording(saved(tmp_path, **fields))
+
+
+@pytest.mark.parametrize(
+    ("rate", "stamps", "gaps"),
+    [
+        (10, ["00Z", "06Z", "09Z"], [20]),
+        (10, ["00Z", None, "09Z"], [20]),
+        (12, ["00Z", "04Z", "06Z"], []),
+        (1e8, ["00.000000001Z", "00.000000431Z", "00.000000731Z"], [3]),
+        (10, ["30Z", "00Z", "03Z"], []),
+    ],
+)
+def test_a_later_time_stamp_is_a_gap_unless_rounding_explains_it(tmp_path, rate, stamps, gaps):
+    captures = [
+        {"sample_start": start, "datetime": stamp and f"2026-03-03T10:00:{stamp}"}
+        for start, stamp in zip((0, 40, 70), stamps, strict=True)
+    ]
+    blocks = open_recording(saved(tmp_path, captures=captures, sample_rate=rate)).blocks
+    assert [block.samples for block in blocks if isinstance(block, Gap)] == gaps

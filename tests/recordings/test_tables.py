@@ -91,7 +91,6 @@ def test_encodings(saved, encoding, title):
         ("I,Q\n1,5\n2,25\n", [1 + 5j, 2 + 25j]),
         ("1,5\n2,-25\n", [1 + 5j, 2 - 25j]),
         ("1,0\n-1,0\n", [1, -1]),
-        (each_row("{n}e-3,{}", "0.5 -1.5 0.125 3 " * 5), REAL * 5),
         ("X,CH1\n" + each_row("{n},{}", "0.5 -1.5 0.125 3 " * 5), REAL * 5),
     ],
 )
@@ -126,6 +125,11 @@ def test_both_signals_in_one_table(saved, text):
         ("1,234.5;2,345.6\n" * 4, "1,234.5;2,345.6"),
         ("n/a,1\n" + ROWS, "line 1: expected 2 numbers, found 'n/a,1'"),
         ("I,Q\nabout 0.5,1\n" + ROWS, "line 2"),
+        ("x\nabout 0.5\n0.25\n-1.5\n0.75\n", "line 2"),
+        ("Time,CH1\n0,about 0.5\n1,0.25\n2,-1.5\n3,0.75\n", "line 2"),
+        ("Time,CH1\n" + each_row("{n},", ROWS * 2), "needs one column"),
+        ("Time (ms),CH1\n" + each_row("{n}.5 ms,{}", ROWS * 2), "table.csv"),
+        (each_row("{n}.5,U={n}.25", ROWS * 2), "table.csv"),
         (TABLE + "#DIV/0!,1\n" + ROWS, "line 6"),
         (TABLE + ",1\n" + ROWS, "line 6"),
         (TABLE + "(0.5),1\n" + ROWS, "line 6"),
@@ -134,7 +138,7 @@ def test_both_signals_in_one_table(saved, text):
         ("I,Q\n" + each_row("{},"), "no numbers in its column Q"),
         ("I,Q\n" + each_row("{},0.5-"), "line 2"),
         ("magnitude,phase\n" + ROWS, "holds a phase"),
-        (each_row("{0},{1},{0}"), "needs one column, or I and Q; its columns are: 3 without a header"),
+        (each_row("{0},{1},{0}"), "does not say which is which. Its columns are: 1, 2, 3"),
         (",".join(["0.12345"] * 1000), "put one sample on a line"),
     ],
 )

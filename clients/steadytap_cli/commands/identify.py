@@ -14,10 +14,11 @@ import steadytap
 from steadytap.identification.settings import MAX_SAMPLES, IdentifySettings
 from steadytap.protocol.json_arrays import to_json
 from steadytap.recordings import FORMATS, Recording, format_of, open_recording, read_pair
-from steadytap.recordings.writers import output_format, write_signals
+from steadytap.recordings.writers import check_fields, promised_format, write_signals
+from steadytap.recordings.writers.replacing import replace_file
 from steadytap_cli.destinations import check_destinations
 from steadytap_cli.display import in_db, table
-from steadytap_cli.options import given, options_of, server_options
+from steadytap_cli.options import columns_option, given, options_of, server_options
 from steadytap_cli.reports import check_report_name
 from steadytap_client.client import Client
 
@@ -111,6 +112,8 @@ def _predict(fit: dict[str, Any], source: Recording, destination: str) -> None:
     type=click.Choice(FORMATS, case_sensitive=False),
     help="The inputs', if their names do not say.",
 )
+@columns_option
+@click.option("--predict-columns", metavar="2,3", help="The same, for the INPUT of --predict.")
 @click.option("--remote", is_flag=True, help="Fit on the server, not here. --server implies it.")
 @click.option("--session", "session_id", metavar="ID", help="Start a session of this id on the server from the model.")
 @server_options
@@ -118,26 +121,31 @@ def _predict(fit: dict[str, Any], source: Recording, destination: str) -> None:
 def command(x: str, d: str | None, output: Path | None, report: str | None, format: str | None, **options: Any) -> None:
     """Fit a model of the system that turned X into D. The recordings need not be aligned.
 
-    Give two files, or one table or array with both signals. FILE.mat:NAME picks a MATLAB variable.
+    Give two files, or one table or array with both signals. FILE.mat:NAME or FILE.npz:NAME picks a variable.
     """
     locations, (to_predict, prediction) = [x, d] if d else [x], options["predict"] or (None, None)
     check_report_name(report)
     check_destinations([output, report, prediction], [*locations, to_predict])
-    output_format(prediction or "-")
-    new_input = open_recording(to_predict, None if format_of(to_predict) else format) if to_predict else None
+    if output and promised_format(str(output)) not in ("bare", "json") and output.suffix.lower() != ".txt":
+        raise click.UsageError(f"the result is JSON, which is not what {output} names; use .json")
+    check_fields(prediction or "-", np.dtype([("prediction", "<c8")]))
+    columns, new_input = options["columns"], None
+    if to_predict:
+        its_format = None if format_of(to_predict) else format
+        new_input = open_recording(to_predict, its_format, columns=options["predict_columns"], limit=MAX_SAMPLES)
     settings = IdentifySettings.model_validate(given(IdentifySettings, options)).model_dump(exclude_unset=True)
     remote = options["remote"] or options["server"]
     with Client(options["server"], options["token"]) as client:
         with _progress() as progress:
             if report or not remote:
-                inputs, outputs, rate = read_pair(locations, format, limit=MAX_SAMPLES)
+                inputs, outputs, rate = read_pair(locations, format, limit=MAX_SAMPLES, columns=columns)
                 settings = {"sample_rate": rate} | settings
             if remote:
-                fit = client.identify_with_progress(x, d, progress, format=format, **settings)
+                fit = client.identify_with_progress(x, d, progress, format=format, columns=columns, **settings)
             else:
                 fit = steadytap.identify(inputs, outputs, progress=progress, **settings).to_dict()
         if output:
-            output.write_bytes(to_json(fit))
+            replace_file(output, to_json(fit))
         click.echo(to_json(fit) if options["as_json"] else _summary_text(fit), err=prediction == "-")
         if options["session_id"]:
             client.create_session(id=options["session_id"], model=fit["model"])

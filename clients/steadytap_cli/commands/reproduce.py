@@ -1,11 +1,14 @@
 """`steadytap reproduce`"""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 from tqdm import tqdm
 
 from steadytap.protocol.json_arrays import to_json
+from steadytap.recordings.writers.replacing import replace_file
+from steadytap_cli.destinations import check_destinations
 from steadytap_cli.display import in_db, table
 
 
@@ -30,10 +33,18 @@ def command(output: Path, trials: int) -> None:
     from steadytap.simulation.experiments import correntropy, kernel_filters
 
     output.mkdir(parents=True, exist_ok=True)
-    with tqdm(total=correntropy.ROUNDS + kernel_filters.ROUNDS, disable=None, leave=False) as bar:
-        figures = correntropy.reproduce(output, trials, bar.update)
-        tasks = kernel_filters.reproduce(output, max(trials // 20, 1), bar.update)
-    (output / "results.json").write_bytes(to_json({"trials": trials, "correntropy": figures, "kernel_filters": tasks}))
+    check_destinations([output / "results.json"])
+    # The results of an earlier run stay, and stay together, until this one has all of its own.
+    rounds = correntropy.ROUNDS + kernel_filters.ROUNDS
+    with TemporaryDirectory() as scratch, tqdm(total=rounds, disable=None, leave=False) as bar:
+        drafts = Path(scratch)
+        figures = correntropy.reproduce(drafts, trials, bar.update)
+        tasks = kernel_filters.reproduce(drafts, max(trials // 20, 1), bar.update)
+        files = {output / draft.name: draft.read_bytes() for draft in drafts.iterdir()}
+    files[output / "results.json"] = to_json({"trials": trials, "correntropy": figures, "kernel_filters": tasks})
+    check_destinations(files)
+    for path, contents in files.items():
+        replace_file(path, contents)
     rows = [
         (
             name,

@@ -9,7 +9,7 @@ from steadytap import simulation
 from steadytap.arrays import Samples
 from steadytap.config import ReceiverConfig
 from steadytap.config.choices import Constellation
-from steadytap.recordings.writers import holds_columns, holds_integers, write_signals
+from steadytap.recordings.writers import Signals, holds_columns, holds_integers, write_files
 from steadytap_cli.destinations import check_destinations
 
 _MOST_SAMPLES = 50_000_000
@@ -18,9 +18,9 @@ _INTEGER_LEVEL = 0.125
 _SHARE, _DECIBELS = click.FloatRange(0, 1), click.FloatRange(-100, 300)
 
 
-def _write(destination: str, rate: float | None = None, **signals: Samples) -> None:
+def _file(destination: str, rate: float | None = None, **signals: Samples) -> Signals:
     level = np.float32(_INTEGER_LEVEL if holds_integers(destination) else 1)
-    write_signals(destination, rate, **{name: level * signal for name, signal in signals.items()})
+    return Signals(destination, rate, {name: level * signal for name, signal in signals.items()})
 
 
 def _complex_list(text: str) -> tuple[complex, ...]:
@@ -76,10 +76,9 @@ def system(x_file: str, d_file: str | None, samples: int, channel: str, response
     check_destinations([x_file, d_file])
     made = simulation.system(samples, response=_complex_list(response), nonlinear=channel == "nonlinear", **noise)
     if d_file is None:
-        _write(x_file, x=made.x, d=made.d)
+        write_files([_file(x_file, x=made.x, d=made.d)])
     else:
-        _write(x_file, x=made.x)
-        _write(d_file, d=made.d)
+        write_files([_file(x_file, x=made.x), _file(d_file, d=made.d)])
 
 
 @command.command()
@@ -122,6 +121,5 @@ def link(file: str, symbols: int, echoes: bool, dc: float, sent: str | None, **o
         carrier_offset=signal.frequency_offset / signal.symbol_rate,
         **options,
     )
-    _write(file, signal.sample_rate, x=x + np.float32(dc))
-    if sent:
-        _write(sent, signal.symbol_rate, x=data.astype(np.complex64))
+    received = _file(file, signal.sample_rate, x=x + np.float32(dc))
+    write_files([received, *([_file(sent, signal.symbol_rate, x=data.astype(np.complex64))] if sent else [])])

@@ -1,6 +1,7 @@
 """`steadytap stream`"""
 
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ from pydantic import BaseModel
 from steadytap.config import FilterConfig, ReceiverConfig
 from steadytap.config.ranges import Rate
 from steadytap.protocol.json_arrays import to_json
-from steadytap.recordings import FORMATS, Recording, formats_of, is_raw
+from steadytap.recordings import FORMATS, Recording, columns_of, formats_of, is_raw
 from steadytap_cli.destinations import check_destinations
-from steadytap_cli.options import options_of, server_options
+from steadytap_cli.options import columns_option, options_of, server_options
 from steadytap_cli.reports import check_report_name
 from steadytap_cli.reports.history import StreamHistory
 from steadytap_cli.sources import SourceOptions, open_source, side_by_side
@@ -31,6 +32,10 @@ class _StatedRate(BaseModel):
     """A radio has to be told its rate before the rest of the settings can be completed and checked."""
 
     sample_rate: Rate | None
+
+
+class _Interrupted(click.ClickException):
+    exit_code = 130
 
 
 def _existing_session(client: Client, session_id: str | None, may_create: bool) -> Session | None:
@@ -61,9 +66,11 @@ def _open_input(locations: tuple[str, ...], receiver: dict[str, Any] | None, opt
     rate = _StatedRate(sample_rate=options["sample_rate"] or (receiver or {}).get("sample_rate")).sample_rate
     tuning = {name: options[name] for name in ("live", "frequency", "gain", "ppm")}
     signals = 2 if receiver is None and len(locations) == 1 else 1
+    formats = formats_of(locations, options["format"])
+    choices = columns_of(locations, options["format"], options["columns"])
     opened = [
-        open_source(location, SourceOptions(format, rate, **tuning), signals)
-        for location, format in zip(locations, formats_of(locations, options["format"]), strict=True)
+        open_source(location, SourceOptions(format, rate, columns=columns, **tuning), signals)
+        for location, format, columns in zip(locations, formats, choices, strict=True)
     ]
     source = side_by_side(*opened) if len(opened) == 2 else opened[0]
     source.sample_rate = rate if options["sample_rate"] else source.sample_rate or rate
@@ -80,6 +87,20 @@ def _prepare(
     source = _open_input(locations, receiver, options)
     config = continued(session, settings, source.sample_rate) if session else complete(settings, source.sample_rate)
     return source, config, session
+
+
+@contextmanager
+def _deleted_after(client: Client, session_id: str, is_new: bool, feed: Feed, tally: Tally) -> Iterator[None]:
+    """A session that was there before is kept unless the whole source went through it."""
+    try:
+        yield
+    except BaseException:
+        if is_new:
+            with suppress(SteadytapError):
+                client.delete(session_id)
+        raise
+    if is_new or (tally.samples and not feed.is_cut_short and not feed.failure):
+        client.delete(session_id)
 
 
 def _conclude(
@@ -112,6 +133,7 @@ def _conclude(
     type=click.Choice(FORMATS, case_sensitive=False),
     help="The input's, if its name does not say.",
 )
+@columns_option
 @click.option("--interleaved", is_flag=True, help="One raw input holds x, d records.")
 @click.option("--report", metavar="FILE", help="Write plots to an .html or .png file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -129,7 +151,7 @@ def _conclude(
     default=None,
     help="Drop what cannot be kept up with. [default: for a radio, not for a file]",
 )
-@click.option("--frequency", type=float, help="rtl_tcp: tune to this many Hz.")
+@click.option("--frequency", metavar="HZ", help="rtl_tcp: tune to this, such as 433.92M or 433.92e6.")
 @click.option("--gain", type=click.FloatRange(-10, 100), help="rtl_tcp: a fixed gain in dB.")
 @click.option("--ppm", type=click.IntRange(-1000, 1000), help="rtl_tcp: the frequency correction.")
 @server_options
@@ -140,7 +162,7 @@ def _conclude(
     help="Continue this session; with settings, create it if need be.",
 )
 @click.option("--name", default="", help="A label for a new session.")
-@click.option("--delete", is_flag=True, help="Delete the session at the end.")
+@click.option("--delete", is_flag=True, help="Delete the session after streaming to it.")
 @click.option("--config", metavar="JSON|FILE", help="Settings as JSON; the options below go on top.")
 @options_of(FilterConfig, without={"receiver"})
 @options_of(ReceiverConfig)
@@ -152,7 +174,7 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
 
     \b
     A SOURCE is one of:
-      a file       .cu8 .cs8 .cs16 .cf32 .cf64 .wav .sigmf-meta .sigmf .npy .csv .mat
+      a file       .cu8 .cs8 .cs16 .cs32 .cf32 .cf64 .wav .sigmf-meta .sigmf .npy .npz .csv .mat
       -            standard input, with --format
       rtl_tcp://HOST:PORT
       zmq+sub://HOST:PORT or zmq+pull://HOST:PORT, for GNU Radio's PUB and PUSH sinks
@@ -164,25 +186,33 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
         source, config, session = _prepare(client, sources, options)
         sink = Sink(options["output"], options["fields"], config) if options["output"] else None
         name = options["name"] or Path(source.name).name[:200].encode(errors="replace").decode()
-        session = session or client.create_session(**config.model_dump(), id=options["session_id"], name=name)
-        if options["delete"]:
-            cleanup.callback(client.delete, session["id"])
-        stream = cleanup.enter_context(client.stream(session["id"], format=source.format))
         output_rate = config.receiver.symbol_rate if config.receiver else source.sample_rate
         write = cleanup.enter_context(sink.open(output_rate)) if sink else None
-
+        is_new = session is None
+        session = session or client.create_session(**config.model_dump(), id=options["session_id"], name=name)
         tally = Tally(config.receiver is not None, options["tail"], session)
         history = StreamHistory(config) if options["report"] else None
         feed = Feed(source, tally, history, options["limit"])
-        for output in feed.outputs(stream, options["progress"]):
-            if write:
-                write(output)
+
+        # A refusal, as of a second writer, comes here: before the session is ours to delete.
+        stream = client.stream(session["id"], format=source.format)
+        if options["delete"]:
+            cleanup.enter_context(_deleted_after(client, session["id"], is_new, feed, tally))
+        # Leaving this block raises unless the server has saved every sample.
+        with stream:
+            for output in feed.outputs(stream, options["progress"]):
+                if write:
+                    write(output)
         with suppress(SteadytapError):
             session = client.session(session["id"])
     _conclude(source, session, tally, history, options)
     if feed.failure:
         raise feed.failure
+    if feed.is_cut_short:
+        raise _Interrupted(f"stopped after {tally.samples:,} samples, before the end of {source.name}")
     if not tally.samples:
         raise click.ClickException(f"{source.name} gave no samples")
+    if sink and not sink.is_written:
+        raise click.ClickException(f"{source.name} was too short to give any output, so none was written")
     if session["status"].startswith("diverged"):
         raise click.ClickException(session["status"])

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from steadytap.arrays import Floats, Samples
+from steadytap.recordings.writers.replacing import replace_file
 
 SIGNAL, SECOND, ALARM = "#1769aa", "#c77700", "#c62828"
 _COLUMNS = 3
@@ -83,13 +84,14 @@ class Sheet:
         axes.legend()
 
     def save(self, name: str, title: str, summary: Sequence[tuple[str, str]]) -> None:
+        picture = BytesIO()
         if name.lower().endswith(".png"):
             lines = [title, *(f"{label}: {value}" for label, value in summary)]
             self._figure.set_figheight(self._figure.get_figheight() + 0.2 * len(lines))
             self._figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=10, parse_math=False)
-            self._figure.savefig(name, dpi=100)
+            self._figure.savefig(picture, dpi=100)
+            replace_file(Path(name), picture.getvalue())
             return
-        picture = BytesIO()
         self._figure.savefig(picture, dpi=110)
         rows = "".join(
             f"<tr><th>{html.escape(label)}</th><td>{html.escape(value)}</td></tr>" for label, value in summary
@@ -101,4 +103,4 @@ class Sheet:
             contents=contents,
             picture=b64encode(picture.getvalue()).decode(),
         )
-        Path(name).write_text(page, encoding="utf-8", errors="replace")
+        replace_file(Path(name), page.encode(errors="replace"))

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from steadytap.arrays import Samples
-from steadytap.protocol.formats import ENCODINGS
+from steadytap.protocol.formats import ENCODINGS, wire_format_for
 from steadytap.recordings import Gap, Recording, RecordingError, common_rate, open_recording
 from steadytap.recordings.raw import decode_stream
 from steadytap_cli.sources.live import drained
@@ -23,16 +23,18 @@ class SourceOptions:
     sample_rate: float | None = None
     #: Whether to drop what cannot be kept up with. `None` leaves it to the kind of source.
     live: bool | None = None
-    frequency: float | None = None
+    #: As the user wrote it, such as `433.92M`.
+    frequency: str | None = None
     gain: float | None = None
     ppm: int | None = None
+    columns: str | None = None
 
 
 def _open_stdin(options: SourceOptions, signals: int) -> Recording:
     if options.format not in ENCODINGS:
         raise RecordingError(f"standard input needs --format: {', '.join(ENCODINGS)} (rtl_sdr gives cu8)")
     blocks = decode_stream(partial(os.read, sys.stdin.fileno()), ENCODINGS[options.format], "standard input", signals)
-    return Recording("standard input", blocks, format="cf32" if options.format == "cf64" else options.format)
+    return Recording("standard input", blocks, format=wire_format_for(options.format))
 
 
 def open_source(location: str, options: SourceOptions, signals: int = 1) -> Recording:
@@ -45,6 +47,8 @@ def open_source(location: str, options: SourceOptions, signals: int = 1) -> Reco
             f"--frequency, --gain and --ppm tune an rtl_tcp source, not {location}; "
             "--frequency-offset says where the signal sits in a recording"
         )
+    if options.columns and (address or location == "-"):
+        raise RecordingError(f"--columns chooses from a table or an array, and {location} gives raw samples")
     if address and signals != 1:
         raise RecordingError(f"{location} gives one signal: set up a receiver (--constellation, --symbol-rate)")
     if is_dongle:
@@ -60,11 +64,13 @@ def open_source(location: str, options: SourceOptions, signals: int = 1) -> Reco
         raise RecordingError(f"{location} is no known source; use rtl_tcp://, zmq+sub:// or zmq+pull://")
     else:
         is_stdin = location == "-"
-        recording = (
-            _open_stdin(options, signals) if is_stdin else open_recording(location, options.format, signals=signals)
-        )
+        if is_stdin:
+            recording = _open_stdin(options, signals)
+        else:
+            recording = open_recording(location, options.format, signals=signals, columns=options.columns)
         if stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode) if is_stdin else not Path(location).is_fifo():
             return recording
+    recording.is_endless = True
     recording.blocks = drained(recording.blocks, live, options.sample_rate or recording.sample_rate)
     return recording
 
@@ -72,7 +78,8 @@ def open_source(location: str, options: SourceOptions, signals: int = 1) -> Reco
 def side_by_side(x: Recording, d: Recording) -> Recording:
     """One recording of two signals, from two of one."""
     same_format = x.format if x.format == d.format else "cf32"
-    return Recording(x.name, _paired(x, d), x.length or d.length, common_rate([x, d]), format=same_format)
+    is_endless = x.is_endless or d.is_endless
+    return Recording(x.name, _paired(x, d), x.length or d.length, common_rate([x, d]), same_format, is_endless)
 
 
 def _paired(x: Recording, d: Recording) -> Iterator[Samples | Gap]:

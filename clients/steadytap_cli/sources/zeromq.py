@@ -7,30 +7,11 @@ from urllib.parse import urlsplit
 import zmq
 
 from steadytap.arrays import Samples
-from steadytap.protocol.formats import ENCODINGS, Encoding
+from steadytap.protocol.formats import ENCODINGS, Encoding, wire_format_for
 from steadytap.recordings import Gap, Recording, RecordingError
+from steadytap.recordings.gnuradio import read_pmts
 
 _TAG_HEADER, _TAG_MAGIC = struct.Struct("<3sQQ"), b"\xf0\x5f\x01"
-# Body sizes of the serialized PMTs that have a fixed one, and of the elements of uniform vectors.
-_PMT_SIZES = {0x00: 0, 0x01: 0, 0x06: 0, 0x03: 4, 0x04: 8, 0x05: 16, 0x0B: 8, 0x0D: 8}
-_ELEMENT_SIZES = (1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16)
-
-
-def _skip_pmts(data: bytes, at: int, count: int) -> int:
-    while count:
-        kind, at, count = data[at], at + 1, count - 1
-        if kind == 0x02:  # symbol
-            at += 2 + struct.unpack_from(">H", data, at)[0]
-        elif kind in (0x07, 0x09):  # pair, dict
-            count += 2
-        elif kind in (0x08, 0x0C):  # vector, tuple
-            at, count = at + 4, count + struct.unpack_from(">I", data, at)[0]
-        elif kind == 0x0A:  # uniform vector
-            element, length, padding = struct.unpack_from(">BIB", data, at)
-            at += 6 + padding + length * _ELEMENT_SIZES[element]
-        else:
-            at += _PMT_SIZES[kind]
-    return at
 
 
 def split_tags(payload: bytes) -> tuple[int, int] | None:
@@ -42,16 +23,36 @@ def split_tags(payload: bytes) -> tuple[int, int] | None:
         magic, first, tags = _TAG_HEADER.unpack_from(payload)
         at = _TAG_HEADER.size
         for _ in range(tags if magic == _TAG_MAGIC else 0):
-            at = _skip_pmts(payload, at + 8, 3)
+            _, at = read_pmts(payload, at + 8, 3)
     except (struct.error, LookupError):
         return None
     return (first, at) if magic == _TAG_MAGIC and at <= len(payload) else None
 
 
+class _Losses:
+    """Counts lost samples from the messages' offsets, which count items of a size that nothing states.
+
+    An item is a vector of samples, or just I or Q. A message's bytes over the step to the next offset give that
+    size, or less if messages were lost between them; so the largest whole ratio so far is the size.
+    """
+
+    def __init__(self, sample_bytes: int) -> None:
+        self._sample_bytes, self._item_bytes = sample_bytes, 0
+        self._last: tuple[int, int] | None = None
+
+    def before(self, offset: int, size: int) -> int:
+        last, self._last = self._last, (offset, size)
+        if last is None or (step := offset - last[0]) <= 0:
+            return 0
+        if last[1] % (step * self._sample_bytes // 2) == 0:
+            self._item_bytes = max(self._item_bytes, last[1] // step)
+        return max(step * (self._item_bytes or self._sample_bytes) - last[1], 0) // self._sample_bytes
+
+
 def _read(
     socket: "zmq.Socket[bytes]", monitor: "zmq.Socket[bytes]", encoding: Encoding, name: str
 ) -> Iterator[Samples | Gap]:
-    expected: int | None = None
+    losses = _Losses(encoding.sample_bytes)
     with socket, monitor:
         while True:
             # What arrived before a disconnection is still delivered.
@@ -61,14 +62,12 @@ def _read(
                 continue
             payload = socket.recv_multipart()[-1]
             first, start = split_tags(payload) or (None, 0)
-            count, rest = divmod(len(payload) - start, encoding.sample_bytes)
-            if rest:
+            if (len(payload) - start) % encoding.sample_bytes:
                 raise RecordingError(
                     f"{name} sent {len(payload) - start} bytes, which are not whole samples; check --format"
                 )
-            if first is not None and expected is not None and first > expected:
-                yield Gap(first - expected)
-            expected = None if first is None else first + count
+            if first is not None and (lost := losses.before(first, len(payload) - start)):
+                yield Gap(lost)
             yield encoding.decode(payload[start:]).reshape(-1, 1)
 
 
@@ -86,6 +85,4 @@ def open_zeromq(address: str, pull: bool, format: str) -> Recording:
         socket.connect(f"tcp://{address}")
     except zmq.ZMQError as error:
         raise RecordingError(f"cannot connect to {name}: {error}") from None
-    return Recording(
-        name, _read(socket, monitor, ENCODINGS[format], name), format="cf32" if format == "cf64" else format
-    )
+    return Recording(name, _read(socket, monitor, ENCODINGS[format], name), format=wire_format_for(format))

@@ -37,11 +37,13 @@ def given_settings(config: str | None, options: dict[str, Any]) -> dict[str, Any
     settings = (_read_config(config) if config else {}) | given(FilterConfig, options)
     receiver = given(ReceiverConfig, options)
     if "training" in receiver:
-        receiver["training"] = open_recording(receiver["training"]).read(MAX_TRAINING)[:, 0]
+        receiver["training"] = open_recording(receiver["training"], limit=MAX_TRAINING).read(MAX_TRAINING)[:, 0]
     if (name := receiver.get("constellation")) and name not in get_args(Constellation):
         known = name.lower().replace("-", "").replace("/", "").replace("pi4", "pi4-")
         is_file = Path(name).is_file() or format_of(split_variable(name)[0])
-        receiver["constellation"] = open_recording(name).read(MAX_POINTS)[:, 0] if is_file else known
+        receiver["constellation"] = (
+            open_recording(name, limit=MAX_POINTS, is_timed=False).read(MAX_POINTS)[:, 0] if is_file else known
+        )
     if receiver.keys() - {"sample_rate"} or settings.get("receiver") is not None:
         settings["receiver"] = (settings.get("receiver") or {}) | receiver
     return settings

@@ -40,6 +40,8 @@ class Feed:
     def __init__(self, source: Recording, tally: Tally, history: StreamHistory | None, limit: int | None) -> None:
         self._source, self._tally, self._history, self._limit = source, tally, history, limit
         self.failure: Exception | None = None
+        #: Whether the user stopped a file before its end. For a radio, that is the usual way to end.
+        self.is_cut_short = False
 
     def outputs(self, stream: Stream, show_progress: bool | None) -> Iterator[Output]:
         """With `show_progress` left open, progress is shown on a terminal."""
@@ -71,7 +73,10 @@ class Feed:
                 yield (block[:, 0], block[:, 1] if block.shape[1] > 1 else None) if len(block) else None
                 if progress.update(len(block)):
                     progress.set_postfix_str(tally.live_text())
-                if stop.is_set() or tally.samples == self._limit:
+                if tally.samples == self._limit:
+                    return
+                if stop.is_set() and tally.samples != self._source.length:
+                    self.is_cut_short = not self._source.is_endless
                     return
         except (RecordingError, OSError) as error:
             self.failure = error

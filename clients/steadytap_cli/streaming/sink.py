@@ -26,7 +26,7 @@ class Sink:
         self._destination, self._fields = destination, list(choose_fields(available, fields or default))
         self._record = np.dtype([(name, available[name]) for name in self._fields])
         self._is_integer, self._level = holds_integers(destination), _INTEGER_SYMBOL_LEVEL if config.receiver else 1
-        self._clipped = 0
+        self._clipped, self.is_written = 0, False
         check_fields(destination, self._record)
 
     def _within_full_scale(self, records: NDArray[np.void]) -> NDArray[np.void]:
@@ -37,9 +37,16 @@ class Sink:
 
     @contextmanager
     def open(self, sample_rate: float | None) -> Iterator[Callable[[Output], None]]:
-        with open_writer(self._destination, self._record, sample_rate) as write:
-            yield lambda output: write(
-                self._within_full_scale(output.records) if self._is_integer else output.records[self._fields]
-            )
+        """A file that is at the destination is replaced when the first output has been written."""
+        with open_writer(self._destination, self._record, sample_rate) as writer:
+
+            def write(output: Output) -> None:
+                records = output.records
+                writer.write(self._within_full_scale(records) if self._is_integer else records[self._fields])
+                if len(records) and not self.is_written:
+                    writer.commit()
+                    self.is_written = True
+
+            yield write
         if self._clipped:
             click.echo(f"Warning: {self._clipped:,} outputs were clipped at full scale; .cf32 keeps them", err=True)

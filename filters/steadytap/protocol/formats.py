@@ -43,6 +43,8 @@ class Encoding(NamedTuple):
             if np.isnan(parts).any():
                 raise ValueError("an integer sample format cannot carry NaN; use cf32")
             limits = np.iinfo(stored)
+            # Single precision would round the largest 32-bit integer up, and it would wrap.
+            parts = parts.astype(np.promote_types(stored, np.float32), copy=False)
             parts = np.clip(np.rint(parts * self.full_scale + self.zero), limits.min, limits.max)
         return parts.astype(stored, copy=False).tobytes()
 
@@ -53,4 +55,11 @@ ENCODINGS: dict[str, Encoding] = {
     "cs8": Encoding("i1", 0, 128),
     "cu8": Encoding("u1", 127.5, 128),
     "cf64": Encoding("<f8"),
+    "cu16": Encoding("<u2", 32767.5, 32768),
+    "cs32": Encoding("<i4", 0, 2**31),
 }
+
+
+def wire_format_for(format: str) -> str:
+    """The smallest format of the wire that carries samples read from this one without changing them."""
+    return format if format in ("cs16", "cs8", "cu8") else "cf32"

@@ -1,6 +1,7 @@
 """What every reader gives: blocks of samples, one column for each signal."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,10 +22,38 @@ class RecordingTooLongError(RecordingError, LimitError):
     pass
 
 
+@contextmanager
+def damage_named(problem: str) -> Iterator[None]:
+    """For calls to decompressors and to others' parsers, which raise nearly anything on a damaged file."""
+    try:
+        yield
+    except (RecordingError, MemoryError):
+        raise
+    except Exception as error:
+        raise RecordingError(f"{problem}: {getattr(error, 'strerror', None) or error}") from None
+
+
 class Gap(NamedTuple):
     """Samples that were lost at this place."""
 
     samples: int
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller wants of a file."""
+
+    #: Stands for the file in messages.
+    name: str
+    #: One, or two: `x` and `d`.
+    signals: int = 1
+    #: The user's choice among a table's columns, such as `2,3` or `CH1:CH2`.
+    columns: str | None = None
+    #: The most samples that the caller will take. It bounds what a compressed file may inflate to.
+    limit: int | None = None
+    variable: str | None = None
+    #: False for a set of points, whose first column may well be in rising order and still not be time.
+    is_timed: bool = True
 
 
 @dataclass
@@ -36,6 +65,8 @@ class Recording:
     sample_rate: float | None = None
     #: A wire format that holds these samples exactly.
     format: str = "cf32"
+    #: A radio or a pipe, which the user is expected to stop.
+    is_endless: bool = False
 
     def read(self, limit: int | None = None) -> Samples:
         """Everything at once. Lost samples become NaN, so that the rest keeps its place in time."""

@@ -1,6 +1,11 @@
-"""Which columns of a table or an array make which signal."""
+"""Which columns of a table or an array make which signal.
+
+The user's choice comes first, and then the columns' names. Columns without names are taken in order. Their values
+never decide between two readings: if they cast doubt on the order, the file is refused.
+"""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steadytap.arrays import Samples
-from steadytap.recordings.base import RecordingError
+from steadytap.recordings.base import RecordingError, Request
 
 # For each signal: its one column, or its real and imaginary columns.
 Columns = list[tuple[int, ...]]
@@ -18,12 +23,19 @@ _WORDS = {
     "imag": {"q", "im", "imag", "imaginary", "quadrature"},
     "x": {"x", "in", "input", "tx", "u"},
     "d": {"d", "out", "output", "desired", "rx", "y"},
-    "counter": {"n", "k", "t", "time", "timestamp", "index", "idx", "no", "nr", "row", "unnamed", "seconds"},
-    "angle": {"phase", "angle", "arg", "deg", "degrees", "rad"},
+    "counter": {"n", "k", "t", "time", "timestamp", "index", "idx", "no", "nr", "row", "unnamed", "seconds", "second"}
+    | {"sequence", "zeit"},
+    "polar": {"phase", "angle", "arg", "deg", "degrees", "rad", "db", "dbm", "dbv", "dbfs"},
+    "channel": {"ch", "channel"},
 }
 _PARTS, _SIDES = {"real", "imag"}, {"x", "d"}
-# Fewer values could rise evenly by chance.
-_SHORTEST_RAMP = 8
+_SECONDS = {"s": 1.0, "sec": 1.0, "second": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
+_UNIT = re.compile(r"(?:[(\[_/]|\bin )\s*(\w+)\s*[)\]]?\s*$")
+# What pandas, MATLAB, NumPy and spreadsheets call columns that have no names.
+_PLACEHOLDER = re.compile(r"(var|col|column|f)? ?\d+", re.IGNORECASE)
+#: How many rows show whether a column could be time.
+OPENING_ROWS = 1000
+_FEWEST_TIMES = 4
 
 
 def _words_of(name: str) -> list[str]:
@@ -38,6 +50,8 @@ def roles_of(name: str) -> set[str]:
     if name.strip() in ("", "#"):
         return {"counter"}
     roles = {role for role, known in _WORDS.items() if known.intersection(_words_of(name))}
+    if re.search(r"[(\[]dB", name):
+        roles.add("polar")
     # `I/Q` is both parts, and so neither.
     return roles - _PARTS if roles >= _PARTS else roles
 
@@ -49,56 +63,138 @@ def is_signal_name(name: str) -> bool:
     return 2 * len(known) > len(words)
 
 
-def rises_evenly(column: NDArray[Any]) -> bool:
-    """As a time or an index does, and no signal."""
+def is_column_name(name: str) -> bool:
+    return is_signal_name(name) or roles_of(name) in ({"counter"}, {"channel"})
+
+
+def seconds_per_unit(title: str) -> float | None:
+    """Of a column whose title gives a unit of time: `Time (ms)`, `t_us`, `in s`, `Second`."""
+    text = unicodedata.normalize("NFKC", title).strip().casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
+    unit = found[1] if (found := _UNIT.search(text)) else text if text.startswith("sec") else ""
+    return _SECONDS.get(unit)
+
+
+def counters_among(titles: Sequence[str]) -> list[int]:
+    """The columns whose names say that they are a time or an index."""
+    roles = [roles_of(title) for title in titles]
+    return [
+        column
+        for column, (title, its) in enumerate(zip(titles, roles, strict=True))
+        if its == {"counter"}
+        or (column == 0 and seconds_per_unit(title) and not its & _PARTS)
+        # Beside an oscilloscope's channels, `X` is the time axis.
+        or (column == 0 and title.upper().split()[:1] == ["X"] and {"channel"} in roles)
+    ]
+
+
+def _steps(opening: NDArray[Any], column: int) -> NDArray[np.float64]:
     with np.errstate(invalid="ignore", over="ignore"):
-        steps = np.diff(column.astype(np.complex128))
-        if len(column) < _SHORTEST_RAMP or steps.imag.any():
-            return False
-        return bool(steps.real.min() > 0 and steps.real.max() < 1.5 * steps.real.min())
+        return np.diff(opening[:, column].real.astype(np.float64))
 
 
-def _without_counters(roles: list[set[str]], signals: int, first_rises: bool) -> list[int]:
-    kept = [column for column, its in enumerate(roles) if its != {"counter"} or len(roles) == 1]
-    # An oscilloscope heads its time axis `X`, but beside `d` that is a swept input.
-    is_signal = roles[0] & (_PARTS | _SIDES if signals == 2 else _PARTS)
-    return kept[1:] if first_rises and kept[:1] == [0] and len(kept) > signals and not is_signal else kept
+def _could_be_time(opening: NDArray[Any]) -> bool:
+    """Whether the first column never falls. A time that is printed with few digits may well stand still."""
+    first = opening[:, 0]
+    if len(first) < _FEWEST_TIMES or first.imag.any() or not first.any() or (opening == opening[0]).all():
+        return False
+    return bool((_steps(opening, 0) >= 0).all())
 
 
-def _group(kept: list[int], roles: list[set[str]], is_complex: bool, signals: int) -> list[list[int]] | None:
-    """The columns of each signal: by their names as far as those go, and otherwise in order."""
-    x, d, reals, imaginaries = (
-        [column for column in kept if role in roles[column]] for role in ("x", "d", "real", "imag")
+def _refusal(request: Request, problem: str, labels: Sequence[str]) -> RecordingError:
+    choice = "one for a real signal, or I,Q" if request.signals == 1 else "x:d, where each is one column or I,Q"
+    return RecordingError(
+        f"{request.name} {problem}. Its columns are: {', '.join(labels)[:120]}. "
+        f"Choose by number or name with --columns ({choice}), or name them in the file"
     )
+
+
+def _picked(request: Request, titles: Sequence[str] | None, numbers: Sequence[int], labels: list[str]) -> Columns:
+    def find(pick: str) -> int:
+        if pick.isdecimal():
+            matches = [column for column, number in enumerate(numbers) if str(number) == pick]
+        else:
+            plain = re.compile(rf"{re.escape(pick)}(\s*[(\[].*| in \w+)?", re.IGNORECASE)
+            matches = [column for column, title in enumerate(titles or ()) if pick and plain.fullmatch(title)]
+        if len(matches) != 1:
+            raise _refusal(request, f"has {len(matches) or 'no'} columns of numbers called {pick[:40]!r}", labels)
+        return matches[0]
+
+    groups = [tuple(find(pick.strip()) for pick in part.split(",")) for part in (request.columns or "").split(":")]
+    if request.signals == 2 and len(groups) == 1 and len(picks := groups[0]) in (2, 4):
+        groups = [picks[: len(picks) // 2], picks[len(picks) // 2 :]]
+    if len(groups) != request.signals or any(len(group) > 2 or len(set(group)) < len(group) for group in groups):
+        raise _refusal(request, f"cannot be read with the columns {request.columns!r:.60}", labels)
+    return groups
+
+
+def _in_order(kept: Sequence[int], signals: int) -> Columns:
+    size = len(kept) // signals
+    fits = len(kept) in (signals, 2 * signals)
+    return [tuple(kept[start : start + size]) for start in range(0, len(kept), size)] if fits else []
+
+
+def _by_names(kept: list[int], roles: list[set[str]], signals: int) -> Columns:
+    """Nothing, unless the names leave one reading."""
+    x, d, reals, imaginaries = ([at for at in kept if role in roles[at]] for role in ("x", "d", "real", "imag"))
     if x and d:
-        return [x, d] if signals == 2 and not set(x) & set(d) else None
-    if reals and len(reals) == len(imaginaries):
+        groups = [x, d] if not set(x) & set(d) else []
+    elif reals and len(reals) == len(imaginaries):
         groups = [list(pair) for pair in zip(reals, imaginaries, strict=True)]
-    elif len(kept) in (signals, 2 * signals) and not (is_complex and len(kept) > signals):
-        size = len(kept) // signals
-        groups = [kept[start : start + size] for start in range(0, len(kept), size)]
+    elif len(kept) == signals and (signals == 1 or x or d) and len(x) < 2 and len(d) < 2:
+        groups = [[column] for column in kept]
     else:
-        return None
-    return sorted(groups, key=lambda group: (group[0] in d) - (group[0] in x)) if len(groups) == signals else None
+        return []
+    ordered: Columns = []
+    for group in sorted(groups, key=lambda group: (group[0] in d) - (group[0] in x)):
+        parts = [[at for at in group if at in part] for part in (reals, imaginaries)]
+        if len(group) > 1 and (len(group), *map(len, parts)) != (2, 1, 1):
+            return []
+        ordered.append(tuple(parts[0] + parts[1] if len(group) > 1 else group))
+    return ordered if len(ordered) == signals else []
 
 
 def choose_columns(
-    header: Sequence[str] | None, width: int, is_complex: bool, signals: int, name: str, first_rises: bool = False
+    request: Request,
+    opening: NDArray[Any],
+    titles: Sequence[str] | None = None,
+    numbers: Sequence[int] = (),
+    doubt: str | None = None,
 ) -> Columns:
-    roles = [roles_of(title) for title in header] if header else [set() for _ in range(width)]
-    found = ", ".join(header)[:80] if header else f"{width} without a header"
-    groups = _group(_without_counters(roles, signals, first_rises), roles, is_complex, signals)
-    if groups is None:
+    """`opening` is the first rows, and `numbers` the columns' places in the file, from 1, if some were left out.
+
+    `doubt` is what else in the file speaks against taking columns without names in order.
+    """
+    width, signals = opening.shape[1], request.signals
+    numbers = numbers or range(1, width + 1)
+    labels = [f"{n} {title}" for n, title in zip(numbers, titles, strict=True)] if titles else list(map(str, numbers))
+    kept = list(range(width))
+    if titles and (width > 1 or _could_be_time(opening)):
+        kept = sorted(set(kept) - set(counters_among(titles)))
+    if request.columns:
+        groups = _picked(request, titles, numbers, labels)
+    elif titles and not (doubt and width == 1) and not all(_PLACEHOLDER.fullmatch(titles[column]) for column in kept):
+        roles = [roles_of(title) for title in titles]
+        groups = _by_names(kept, roles, signals)
+        read = [column for group in groups for column in group] or kept
+        if any("polar" in roles[column] and not roles[column] & _PARTS for column in read):
+            raise _refusal(request, "holds a phase or decibels; convert it to I and Q", labels)
+    else:
+        if doubt:
+            raise _refusal(request, doubt, labels)
+        if len(kept) == width > 1 and request.is_timed and _could_be_time(opening):
+            kept = kept[1:]
+            if _in_order(range(width), signals) and (width == signals or opening.dtype.kind != "c"):
+                raise _refusal(request, "has a first column that never falls, so it may be time or a signal", labels)
+        groups = _in_order(kept, signals)
+    if not groups:
         needs = "one column, or I and Q" if signals == 1 else "both x and d, or a second file for d"
-        raise RecordingError(f"{name} needs {needs}; its columns are: {found}")
-    if any(len(group) > (1 if is_complex else 2) for group in groups):
-        raise RecordingError(f"{name} has too many columns for x or d: {found}")
-    if any("angle" in roles[column] and not roles[column] & _PARTS for group in groups for column in group):
-        raise RecordingError(f"{name} holds a phase; convert it to I and Q. Its columns are: {found}")
-    return [
-        tuple(sorted(group, key=lambda column: ("imag" in roles[column]) - ("real" in roles[column])))
-        for group in groups
-    ]
+        raise _refusal(request, f"needs {needs}, and does not say which is which", labels)
+    if opening.dtype.kind == "c" and any(len(group) > 1 for group in groups):
+        raise _refusal(request, "holds complex numbers, so one column is a whole signal", labels)
+    for column in () if request.columns or not titles else set(range(width)) - set(kept):
+        if (_steps(opening, column) < 0).sum() > max(len(opening) / 4, 1):
+            raise _refusal(request, f"has a time or an index that keeps falling, in column {numbers[column]}", labels)
+    return groups
 
 
 def assemble(table: NDArray[Any], columns: Columns) -> Samples:

@@ -46,6 +46,7 @@ class Job(NamedTuple):
     body: Path | None = None
     uploads: tuple[tuple[str, str], ...] = ()
     format: str | None = None
+    columns: str | None = None
     settings: IdentifySettings = IdentifySettings()
 
 
@@ -67,7 +68,7 @@ def _read_uploads(job: Job) -> tuple[Samples, Samples, float | None]:
         for location, name in job.uploads:
             if location.endswith(".sigmf-meta"):
                 _confine_sigmf(Path(location), name)
-        return read_pair(locations, job.format, names=names, limit=job.max_samples)
+        return read_pair(locations, job.format, names=names, limit=job.max_samples, columns=job.columns)
     except MemoryError:
         raise
     except Exception as error:  # The readers' libraries raise nearly anything on a damaged file.

@@ -17,7 +17,6 @@ from starlette.types import Receive, Scope, Send
 from steadytap import IdentifySettings
 from steadytap.protocol.json_arrays import to_json
 from steadytap.recordings import FORMATS, format_of, split_variable
-from steadytap.recordings.raw import is_gqrx
 from steadytap_service.context import context_of
 from steadytap_service.errors import Refusal
 from steadytap_service.jobs.runner import Jobs
@@ -37,6 +36,7 @@ _UPLOADS = {
         "x": _FILE | {"description": "The input, or one file with both signals"},
         "d": _FILE | {"description": "The output"},
         "format": {"enum": list(FORMATS), "description": "For files whose names do not say"},
+        "columns": {"type": "string", "description": "Of a table, by number or name", "examples": ["CH1:CH2"]},
         "settings": {"type": "string", "description": "A JSON object", "examples": ['{"features": "auto"}']},
     },
 }
@@ -59,9 +59,8 @@ def _keep(uploads: list[UploadFile], folder: Path) -> tuple[str, str]:
     if len(uploads) > (2 if extension == ".sigmf-meta" else 1):
         raise Refusal(422, f"{field} has {len(uploads)} files; it takes one, or the two of a SigMF pair")
     if variable is not None and not re.fullmatch(r"\w{1,64}", variable, re.ASCII):
-        raise Refusal(422, f"{variable!r} is not the name of a MATLAB variable")
-    # A gqrx recording's name is all that says what it holds.
-    path = folder / (name if is_gqrx(name) and name.isascii() else field + extension)
+        raise Refusal(422, f"{variable!r} is not the name of a variable")
+    path = folder / (field + extension)
     folder.mkdir()
     for upload, place in zip(uploads, (path, path.with_suffix(".sigmf-data")), strict=False):
         with place.open("wb") as file:
@@ -85,9 +84,9 @@ def _files_of(form: FormData) -> dict[str, list[UploadFile]]:
     return files
 
 
-def _settings_of(form: FormData) -> tuple[str | None, IdentifySettings]:
+def _settings_of(form: FormData) -> tuple[str | None, str | None, IdentifySettings]:
     fields = {name: value for name, value in form.items() if isinstance(value, str) and value}
-    format = fields.pop("format", None)
+    format, columns = fields.pop("format", None), fields.pop("columns", None)
     if format not in (None, *FORMATS):
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r:.40}")
     try:
@@ -96,15 +95,15 @@ def _settings_of(form: FormData) -> tuple[str | None, IdentifySettings]:
         raise ValueError(f"settings must be a JSON object: {error}") from None
     if not isinstance(given, dict):
         raise ValueError("settings must be a JSON object")
-    return format, IdentifySettings.model_validate(given | fields)
+    return format, columns, IdentifySettings.model_validate(given | fields)
 
 
 async def _uploaded_job(request: Request, folder: Path, max_samples: int) -> Job:
     with as_bad_input():
         async with request.form(max_files=4, max_fields=40) as form:
-            files, (format, settings) = _files_of(form), _settings_of(form)
+            files, (format, columns, settings) = _files_of(form), _settings_of(form)
             uploads = [await asyncio.to_thread(_keep, files[field], folder / field) for field in "xd" if field in files]
-    return Job(max_samples, uploads=tuple(uploads), format=format, settings=settings)
+    return Job(max_samples, uploads=tuple(uploads), format=format, columns=columns, settings=settings)
 
 
 async def _json_job(request: Request, folder: Path, max_samples: int) -> Job:

@@ -7,7 +7,7 @@ from pathlib import Path
 import charset_normalizer
 
 from steadytap.arrays import Samples
-from steadytap.recordings.base import BLOCK, Recording, RecordingError
+from steadytap.recordings.base import BLOCK, Recording, RecordingError, Request
 from steadytap.recordings.tables.cells import is_blank
 from steadytap.recordings.tables.dialect import find_dialect
 from steadytap.recordings.tables.layout import Layout, find_layout
@@ -50,10 +50,11 @@ def _read(lines: Iterator[str], layout: Layout, name: str) -> Iterator[Samples]:
         lines_before += len(batch)
 
 
-def open_table(path: Path, name: str, signals: int) -> Recording:
+def open_table(path: Path, request: Request) -> Recording:
+    name = request.name
     encoding = _encoding_of(path, name)
     preview = list(islice(_lines(path, encoding, name), _PREVIEW))
     if all(map(is_blank, preview)):
         raise RecordingError(f"{name} holds no samples")
-    layout = find_layout(preview, find_dialect(preview, signals, name), signals, name)
-    return Recording(name, _read(_lines(path, encoding, name), layout, name))
+    layout = find_layout(preview, find_dialect(preview, request), request)
+    return Recording(name, _read(_lines(path, encoding, name), layout, name), sample_rate=layout.sample_rate)

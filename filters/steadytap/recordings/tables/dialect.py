@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from steadytap.recordings.base import RecordingError
+from steadytap.recordings.base import RecordingError, Request
 from steadytap.recordings.columns import is_signal_name
 from steadytap.recordings.tables.cells import is_blank, is_number, is_value
 
@@ -73,7 +73,7 @@ def _fitness(dialect: Dialect, rows: list[str]) -> tuple[int, int]:
     return numbers - 2 * mangled, numbers - len(cells)
 
 
-def _is_one_column_of_fractions(preview: list[str], signals: int, name: str) -> bool:
+def _is_one_column_of_fractions(preview: list[str], request: Request) -> bool:
     """`3,17` could be one number or two."""
     rows = [line for line in preview if not is_blank(line) and is_value(line.partition(",")[0].strip())]
     if not any("," in line for line in rows) or not all(map(_DIGITS_AROUND_A_COMMA.fullmatch, rows)):
@@ -85,11 +85,11 @@ def _is_one_column_of_fractions(preview: list[str], signals: int, name: str) -> 
         return True
     if headers and len(headers[-1]) == 1 and is_signal_name(headers[-1][0]):
         return True
-    if signals == 2 or all(line.rstrip().endswith(",0") for line in rows):
+    if request.signals == 2 or request.columns not in (None, "1") or all(line.rstrip().endswith(",0") for line in rows):
         return False
     raise RecordingError(
-        f"{name}, line {preview.index(rows[0]) + 1}: {rows[0].strip()[:60]!r} could be one number with a decimal "
-        "comma, or I and Q; put the header I,Q above two columns, or x above one"
+        f"{request.name}, line {preview.index(rows[0]) + 1}: {rows[0].strip()[:60]!r} could be one number with a "
+        "decimal comma, or I and Q; put the header I,Q above two columns (or give --columns 1,2), or x above one"
     )
 
 
@@ -103,13 +103,13 @@ def _refuse_thousands(rows: list[str], dialect: Dialect, name: str) -> None:
         )
 
 
-def find_dialect(preview: list[str], signals: int, name: str) -> Dialect:
-    rows = typical_rows(preview)
+def find_dialect(preview: list[str], request: Request) -> Dialect:
+    name, rows = request.name, typical_rows(preview)
     is_complex = any(map(_IMAGINARY.search, rows + [line for line in preview if is_value(line)]))
     separators = [separator for separator in _SEPARATORS if separator is None or separator in "".join(rows)]
     if re.search(r"\d[;\t][-+]?\d", "".join(rows)):
         separators = [separator for separator in separators if separator != ","]
-    elif _is_one_column_of_fractions(preview, signals, name):
+    elif _is_one_column_of_fractions(preview, request):
         separators = [None]
     dialects = [Dialect(separator, is_complex) for separator in separators]
     dialect = max(dialects, key=lambda dialect: _fitness(dialect, rows))
