@@ -1,21 +1,52 @@
 """GNU Radio blocks that stream through a Steadytap server. They run on GNU Radio's own Python and NumPy."""
 
 import json
+import site
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import numpy as np
 import pmt
 
 from gnuradio import gr
-from steadytap.arrays import Samples
-from steadytap.output import Event, Output
-from steadytap_client.client import Client, Stream
-from steadytap_client.errors import SteadytapError
 
 _WORK_DONE = -1
+# What the client needs in newer versions than a distribution may have. NumPy and the rest stay GNU Radio's.
+_CLIENT_PACKAGES = {
+    *("websockets", "httpx", "httpcore", "h11", "anyio", "orjson"),
+    *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
+}
+
+
+class _OwnPackagesFirst:
+    """Steadytap's environment is last on the path, so that its NumPy cannot break GNU Radio. These are exceptions."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in _CLIENT_PACKAGES:
+            return None
+        system = {*site.getsitepackages([sys.base_prefix]), site.getusersitepackages()}
+        return PathFinder.find_spec(name, [folder for folder in sys.path if folder not in system])
+
+    @classmethod
+    def install(cls) -> None:
+        sys.meta_path.insert(0, cls)
+        # Another block may have loaded the older version. It keeps the module that it has.
+        for package in _CLIENT_PACKAGES & sys.modules.keys():
+            if (own := cls.find_spec(package)) and own.origin != sys.modules[package].__file__:
+                for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+                    del sys.modules[name]
+
+
+_OwnPackagesFirst.install()
+
+from steadytap.arrays import Samples  # noqa: E402
+from steadytap.output import Event, Output  # noqa: E402
+from steadytap_client.client import Client, Stream  # noqa: E402
+from steadytap_client.errors import SteadytapError  # noqa: E402
 
 
 class _Session:
@@ -32,9 +63,15 @@ class _Session:
             client = self._cleanup.enter_context(Client(server or None))
             if not session_id:
                 session_id = client.create_session(**{"name": "GNU Radio"} | settings)["id"]
-                self._cleanup.callback(client.delete, session_id)
-            self._stream = self._cleanup.enter_context(client.stream(session_id))
+                self._at_close(lambda: client.delete(session_id))
+            self._stream = client.stream(session_id)
+            # It fails unless the server has saved every sample.
+            self._at_close(self._stream.close)
             self.first_output = self._stream.conversation.ready["outputs"]
+
+    def _at_close(self, step: Callable[[], object]) -> None:
+        """Each step prints its own failure, so that a later one does not hide it."""
+        self._cleanup.callback(_failures_printed()(step))
 
     def process(self, *signals: Samples) -> Output | None:
         with _failures_printed():
@@ -42,8 +79,7 @@ class _Session:
         return None
 
     def close(self) -> None:
-        with _failures_printed():
-            self._cleanup.close()
+        self._cleanup.close()
 
 
 @contextmanager

@@ -2,13 +2,15 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from steadytap import Filter, simulation
+from steadytap.recordings import RecordingError, open_recording
+from steadytap_cli.local import local_server
+from steadytap_client import Client
 from tests.commands.running import LINK, RECEIVER, stream, summary
 
 ROOT = Path(__file__).parents[2]
@@ -29,14 +31,40 @@ for port, size in enumerate((8, 8, 4)):
     graph.connect((block, port), blocks.file_sink(size, f"out{port}"))
 graph.run()
 """
+CLOSING = """
+import os, site, sys, numpy
+site.addsitedir(os.environ["STEADYTAP_PACKAGES"])
+import steadytap_gnuradio
+block = steadytap_gnuradio.Filter(server=sys.argv[1], session="kept")
+block.start()
+block.work([numpy.ones(100, "c8")] * 2, [numpy.zeros(100, kind) for kind in ("c8", "c8", "f4")])
+print("sent", flush=True)
+input()
+block.stop()
+"""
+RECORDING = """
+import sys, numpy, pmt
+from gnuradio import blocks, gr
+def time(at, seconds):
+    value = pmt.make_tuple(pmt.from_uint64(1_700_000_000), pmt.from_double(seconds))
+    return gr.python_to_tag({"offset": at, "key": pmt.intern("rx_time"), "value": value, "srcid": pmt.PMT_F})
+source = blocks.vector_source_c(numpy.fromfile("link.cf32", "c8")[:5000], tags=[time(0, 0.25), time(2500, 0.31)])
+extra = pmt.dict_add(pmt.make_dict(), pmt.intern("note"), pmt.intern("on the roof"))
+sink = blocks.file_meta_sink(8, sys.argv[1], 50e3, 1, blocks.GR_FILE_FLOAT, True, 1000, extra, sys.argv[2] == "True")
+graph = gr.top_block()
+graph.connect(source, sink)
+graph.run()
+sink.close()
+"""
 SENDING = """
 import sys
 from gnuradio import blocks, gr, zeromq
-kind, tags, key = sys.argv[1:]
-common = (8, 1, "tcp://127.0.0.1:*", 100, tags == "True", -1)
+kind, tags, key, length = sys.argv[1:]
+common = (8, int(length), "tcp://127.0.0.1:*", 100, tags == "True", -1)
 graph, sink = gr.top_block(), zeromq.push_sink(*common) if kind == "pull" else zeromq.pub_sink(*common, key)
 tagger = blocks.stream_to_tagged_stream(8, 1, 1000, "length")
-graph.connect(blocks.file_source(8, "link.cf32", True), blocks.throttle(8, 5e5), tagger, sink)
+graph.connect(blocks.file_source(8, "link.cf32", True), blocks.throttle(8, 5e5), tagger)
+graph.connect(tagger, blocks.stream_to_vector(8, int(length)), sink)
 print(sink.last_endpoint(), flush=True)
 graph.run()
 """
@@ -46,7 +74,7 @@ graph.run()
 def place(tmp_path):
     """A folder to run in, whose environment finds this checkout before any installed copy."""
     folders = [ROOT / name for name in ("filters", "service", "clients", "clients/gnuradio")]
-    (tmp_path / "checkout.pth").write_text("\n".join(map(str, [*folders, sysconfig.get_path("purelib")])))
+    (tmp_path / "checkout.pth").write_text("\n".join(map(str, [*folders, Path(np.__file__).parents[1]])))
     LINK.tofile(tmp_path / "link.cf32")
     paths = {"HOME": tmp_path, "STEADYTAP_PACKAGES": tmp_path, "GRC_BLOCKS_PATH": folders[-1], "PATH": os.defpath}
     return {"cwd": tmp_path, "env": {name: str(path) for name, path in paths.items()}, "text": True}
@@ -74,9 +102,13 @@ def test_the_filter_block_gives_the_errors_of_the_library(server, place):
     np.testing.assert_array_equal(errors, Filter(taps=4).process(system.x, system.d).error)
 
 
-@pytest.mark.parametrize(("kind", "tags", "key"), [("pull", False, ""), ("sub", False, "iq"), ("sub", True, "iq")])
-def test_stream_takes_samples_from_a_zeromq_sink(server, place, kind, tags, key):
-    with subprocess.Popen([PYTHON, "-c", SENDING, kind, str(tags), key], **place, stdout=subprocess.PIPE) as graph:
+@pytest.mark.parametrize(
+    ("kind", "tags", "key", "length"),
+    [("pull", False, "", 1), ("sub", False, "iq", 1), ("sub", True, "iq", 1), ("pull", True, "", 64)],
+)
+def test_stream_takes_samples_from_a_zeromq_sink(server, place, kind, tags, key, length):
+    command = [PYTHON, "-c", SENDING, kind, str(tags), key, str(length)]
+    with subprocess.Popen(command, **place, stdout=subprocess.PIPE) as graph:
         try:
             address = graph.stdout.readline().strip("\0\n").replace("tcp", f"zmq+{kind}")
             result = summary(stream(server, address, *RECEIVER, "--samples", 100_000, "--tail", 25_000))
@@ -84,3 +116,43 @@ def test_stream_takes_samples_from_a_zeromq_sink(server, place, kind, tags, key)
             graph.kill()
     assert (result["samples"], result["dropped"]) == (100_000, 0)
     assert result["locked_outputs"] > 12_000
+
+
+def test_the_distributions_older_packages_do_not_stand_in_the_way_even_if_loaded(server, place):
+    if not all(
+        Path(f"/usr/lib/python3/dist-packages/{name}").exists() for name in ("typing_extensions.py", "websockets")
+    ):
+        pytest.skip("needs Debian's python3-typing-extensions and python3-websockets")
+    for name in "xd":
+        LINK.tofile(place["cwd"] / name)
+    program = f"import typing_extensions, websockets{FILTERING}import scipy.signal; print(scipy.__file__)"
+    assert execute(place, PYTHON, "-c", program, server.url).stdout.startswith("/usr/lib/")
+    assert (place["cwd"] / "out1").stat().st_size == LINK.nbytes
+
+
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_a_block_that_stops_has_saved_its_samples_or_says_so(place, tmp_path, is_saved):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with local_server(data_dir=tmp_path / "data", checkpoint_seconds=3600) as server, Client(server.url) as client:
+        client.create_session(id="kept")
+        with subprocess.Popen([PYTHON, "-c", CLOSING, server.url], **place, **pipes) as block:
+            assert block.stdout.readline() == "sent\n"
+            if not is_saved:
+                client.delete("kept")
+            _, errors = block.communicate("\n", timeout=120)
+        server.process.kill()
+    assert errors.startswith("Steadytap: ") != is_saved
+    if is_saved:
+        with local_server(data_dir=tmp_path / "data") as server, Client(server.url) as client:
+            assert client.session("kept")["samples"] == 100
+
+
+@pytest.mark.parametrize(("name", "is_detached"), [("a.cf32", False), ("a.dat", False), ("a.dat", True)])
+def test_a_file_meta_sink_gives_its_samples_its_rate_and_its_overflows(place, name, is_detached):
+    execute(place, PYTHON, "-c", RECORDING, name, str(is_detached))
+    recording = open_recording(path := place["cwd"] / name)
+    assert (recording.sample_rate, recording.length) == (50e3, 5000)
+    np.testing.assert_array_equal(recording.read()[:, 0], np.r_[LINK[:2500], np.full(500, np.nan), LINK[2500:5000]])
+    path.write_bytes(path.read_bytes()[:-2000])
+    with pytest.raises(RecordingError, match="truncated"):
+        open_recording(path).read()
