@@ -20,6 +20,7 @@ _LONG = {
     "paced": "load",
     "memory": "load",
     "sessions": "load",
+    "neighbours": "load",
 }
 
 

@@ -1,16 +1,18 @@
-"""The server under load, on loopback: overheads, a paced radio, a billion samples, and a thousand sessions."""
+"""The server under load, on loopback: overheads, a paced radio, a billion samples, many sessions, rude neighbours."""
 
 import asyncio
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from statistics import median
 
+import httpx
 import numpy as np
 import psutil
 from websockets.asyncio.client import connect as connect_async
@@ -18,7 +20,7 @@ from websockets.sync.client import connect
 
 from benchmarks.interfaces import COMMAND, stream_rate
 from benchmarks.measuring import impulsive_system, server_and_client, show
-from steadytap import simulation
+from steadytap import Filter, simulation
 from steadytap.protocol.formats import ENCODINGS
 from steadytap_cli.local import LocalServer
 from steadytap_client import Client
@@ -189,3 +191,50 @@ async def _crowd(server: LocalServer, client: Client, seconds: float) -> None:
 def sessions(seconds: float = 300) -> None:
     with server_and_client() as (server, client):
         asyncio.run(_crowd(server, client, seconds))
+
+
+def _longest_json(sample: str, keys: str) -> str:
+    samples = ",".join([sample] * (((4 << 20) // len(keys) - 16) // (len(sample) + 1)))
+    return "{" + ",".join(f'"{key}":[{samples}]' for key in keys) + "}"
+
+
+def _keep_streaming(url: str, session: str, message: str | bytes) -> None:
+    socket = Connection(f"ws{url[4:]}/v1/sessions/{session}/stream", {}, patience=60)
+    while True:
+        socket.send(message)
+        while isinstance(reply := socket.receive(60), str) and not reply.startswith('{"type":"output"'):
+            assert not reply.startswith('{"type":"error"'), reply
+
+
+def _keep_putting(url: str, session: str, body: str) -> None:
+    with httpx.Client(base_url=url, headers={"Content-Type": "application/json"}, timeout=60, trust_env=False) as http:
+        while True:
+            assert http.put(f"/v1/sessions/{session}/snapshot", content=body).status_code in (200, 422)
+
+
+def neighbours(seconds: float = 15) -> None:
+    """A light session's round trips, beside one client that sends the most it may, as fast as it can."""
+    cases: dict[str, tuple[Callable[..., None], str | bytes]] = {
+        "JSON messages of 4 MiB, pairs": (_keep_streaming, _longest_json("[0.12345678,-0.87654321]", "xd")),
+        "JSON messages of 4 MiB, single digits": (_keep_streaming, _longest_json("1", "x")),
+        "binary messages of 16 MiB": (_keep_streaming, np.column_stack(impulsive_system(1 << 20)).tobytes()),
+        "restores of the largest filter": (_keep_putting, json.dumps(Filter(algorithm="rls", taps=512).snapshot())),
+        "bodies of 200,000 numbers": (_keep_putting, json.dumps({"x": [0.12345678901234567] * 199_000})),
+        "bodies of 16 MiB": (_keep_putting, json.dumps({"x": "a" * ((16 << 20) - 16)})),
+    }
+    (x, d), rows = impulsive_system(1024), []
+    with server_and_client() as (server, client), client.stream(client.create_session()["id"]) as stream:
+        for name, (work, payload) in cases.items():
+            other = multiprocessing.Process(target=work, args=(server.url, client.create_session()["id"], payload))
+            other.start()
+            times, end = [], time.perf_counter() + seconds
+            while (started := time.perf_counter()) < end:
+                stream.process(x, d)
+                times.append(1e3 * (time.perf_counter() - started))
+                time.sleep(0.01)
+            kept_going = other.is_alive()
+            other.kill()
+            other.join()
+            assert kept_going, name
+            rows.append([name, *np.quantile(times, [0.5, 0.99, 1]).tolist()])
+    show("A light session's round trip, ms", [["beside", "median", "99th percentile", "longest"], *rows])

@@ -42,7 +42,8 @@ spec:
                 secretKeyRef: {name: steadytap, key: database-url}
           resources:
             requests: {cpu: "1", memory: 1Gi}
-            limits: {memory: 4Gi}
+            # max_memory_bytes, two jobs of max_job_memory_bytes, and the programs themselves.
+            limits: {memory: 6Gi}
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

@@ -12,6 +12,7 @@ from fastapi_offline import FastAPIOffline
 from steadytap import __version__
 from steadytap_service.context import Context
 from steadytap_service.routes import identify, probes, sessions, simulation, snapshots, stream, watch
+from steadytap_service.routes.bodies import Bodies
 from steadytap_service.routes.guard import Guard
 from steadytap_service.routes.problems import DOCUMENTED, install_handlers
 
@@ -24,11 +25,15 @@ A complex number is `[re, im]`, and a value that is not finite is `null`."""
 def create_app(context: Context) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        chores = [asyncio.create_task(chore()) for chore in (context.registry.keep_lease, context.registry.unload_idle)]
+        registry = context.registry
+        chores = [
+            asyncio.create_task(chore())
+            for chore in (registry.keep_lease, registry.unload_idle, registry.budget.keep_watch)
+        ]
         yield
         for chore in chores:
             chore.cancel()
-        await context.registry.close()
+        await registry.close()
 
     app: FastAPI = FastAPIOffline(
         title="Steadytap",
@@ -46,6 +51,7 @@ def create_app(context: Context) -> FastAPI:
     for router in (api, probes.router, stream.router, watch.router, simulation.router):
         app.include_router(router, responses=DOCUMENTED)
     app.mount("/page", StaticFiles(directory=probes.PAGE))
+    app.add_middleware(Bodies, settings=context.settings, budget=context.registry.budget)
     app.add_middleware(Guard, settings=context.settings)
     install_handlers(app)
     return app

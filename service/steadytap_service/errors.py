@@ -26,5 +26,10 @@ def taken_over() -> Refusal:
     return Refusal(503, "another replica has taken over the session; try again")
 
 
+def outcome_unknown(cause: str) -> Refusal:
+    """The one answer after which a change may stand. Every other refusal has changed nothing."""
+    return Refusal(504, f"{cause}, so the change may or may not have been made; check before you repeat it")
+
+
 def inexact_resume(cause: str) -> Refusal:
     return Refusal(409, f"cannot resume exactly: {cause}")

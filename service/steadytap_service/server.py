@@ -1,9 +1,12 @@
 """Starting the server: its folder, its token, its socket, warm kernels, and uvicorn."""
 
+import errno
 import gc
 import socket
 import sys
 from contextlib import ExitStack, suppress
+from functools import partial
+from typing import cast
 
 import uvicorn
 from filelock import FileLock, Timeout
@@ -14,6 +17,8 @@ from steadytap.protocol.wire import VERSION_HEADER
 from steadytap.warmup import warm_filters
 from steadytap_service import telemetry
 from steadytap_service.app import create_app
+from steadytap_service.connections.liveness import keep_alive
+from steadytap_service.connections.websocket import MeteredSocket
 from steadytap_service.context import Context
 from steadytap_service.errors import Refusal
 from steadytap_service.jobs.runner import Jobs
@@ -26,9 +31,8 @@ from steadytap_service.storage.store import Store
 _SHUTDOWN_SECONDS = 3
 # Longer than clients and proxies keep an idle connection, or a request could meet it just as it closes.
 _IDLE_HTTP_SECONDS = 75
-# TCP finds a peer that has vanished. Pings could not: while a slow reader holds a stream back, its pongs go
-# unread, and an idle blocking client answers none.
-_KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
+# How long a thread that is running Python may keep the event loop waiting. A reply can meet this several times.
+_SWITCH_SECONDS = 0.0005
 
 
 class StartupError(Exception):
@@ -36,7 +40,9 @@ class StartupError(Exception):
 
 
 def _cannot_listen(settings: Settings, error: OSError) -> StartupError:
-    return StartupError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}")
+    taken = "another program, or another Steadytap server, has that port; stop it, or choose another with --port"
+    cause = taken if error.errno == errno.EADDRINUSE else error.strerror
+    return StartupError(f"cannot listen on {settings.host} port {settings.port}: {cause}")
 
 
 def _bind(settings: Settings) -> socket.socket:
@@ -46,10 +52,7 @@ def _bind(settings: Settings) -> socket.socket:
         family, kind, protocol, _, address = candidates[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform != "win32")
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-        for name, value in _KEEPALIVE.items():
-            if hasattr(socket, name):
-                listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        keep_alive(listener)
         listener.bind(address)
     except OSError as error:
         raise _cannot_listen(settings, error) from None
@@ -114,7 +117,7 @@ def serve(settings: Settings) -> None:
         config = uvicorn.Config(
             create_app(context),
             http="httptools",
-            ws="websockets-sansio",
+            ws=cast(type[MeteredSocket], partial(MeteredSocket, context.registry.budget)),
             ws_per_message_deflate=False,
             # A message a little too large gets our own error. Only a huge one is cut off by uvicorn.
             ws_max_size=2 * settings.max_message_bytes,
@@ -128,6 +131,7 @@ def serve(settings: Settings) -> None:
         # Numba and the web stack leave a million objects that each full collection would stall streams to visit.
         gc.freeze()
         gc.enable()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         try:
             listener.listen(config.backlog)
         except OSError as error:

@@ -50,7 +50,7 @@ class Settings(BaseSettings):
     max_connections: PositiveInt = 4096
     """Open WebSockets."""
     max_memory_bytes: PositiveInt = 1024 * MEBIBYTE
-    """Memory for the sessions that are loaded."""
+    """Memory for loaded sessions, connections, and the messages and requests under way. Jobs have their own."""
     max_message_bytes: PositiveInt = 16 * MEBIBYTE
     """A binary stream message. A text message may be a quarter of this."""
     max_body_bytes: PositiveInt = 16 * MEBIBYTE
@@ -61,6 +61,8 @@ class Settings(BaseSettings):
     """Samples in each recording of an identification."""
     max_jobs: PositiveInt = 2
     """Identifications that run at once."""
+    max_job_memory_bytes: PositiveInt = 2048 * MEBIBYTE
+    """Memory for the data of one identification, which has a process of its own. Enforced on Linux."""
     max_job_seconds: PositiveFloat = 600.0
     """How long an identification may run."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"

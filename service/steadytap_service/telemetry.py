@@ -20,6 +20,19 @@ JOBS = Counter("steadytap_jobs", "Identifications", ["result"])
 RUNNING_JOBS = Gauge("steadytap_running_jobs", "Identifications under way")
 LOADED_SESSIONS = Gauge("steadytap_loaded_sessions", "Sessions in memory")
 CONNECTIONS = Gauge("steadytap_connections", "Open WebSockets")
+MEMORY = Gauge("steadytap_memory_bytes", "What counts against max_memory_bytes")
+WAITING = Gauge("steadytap_waiting_streams", "Streams whose next message waits for memory")
+EVICTIONS = Counter("steadytap_evictions", "Clients that were disconnected to free memory")
+
+# A series that first appears at 1 shows no increase, so an alert on it would miss the first failure.
+for _counter, _labels in (
+    (EVENTS, ("lock", "unlock", "preamble", "gap", "rescale", "diverged")),
+    (REFUSALS, (400, 401, 403, 404, 405, 408, 409, 413, 415, 422, 429, 500, 503, 504, 507)),
+    (CHECKPOINTS, ("saved", "failed")),
+    (JOBS, ("done", "refused", "stopped")),
+):
+    for _label in _labels:
+        _counter.labels(_label)
 
 
 def count_message(samples: int, seconds: float) -> None:

@@ -75,11 +75,11 @@ def _is_listening(port):
 
 
 @contextmanager
-def haproxy(first_url, second_url, configuration=HAPROXY_CONFIGURATION):
+def haproxy(first_url, second_url, configuration=HAPROXY_CONFIGURATION, host="127.0.0.1"):
     """Yields the port that it listens on."""
     port = free_port()
     addresses = {
-        "STEADYTAP_BIND": f"127.0.0.1:{port}",
+        "STEADYTAP_BIND": f"{host}:{port}",
         "STEADYTAP_REPLICA_1": first_url.removeprefix("http://"),
         "STEADYTAP_REPLICA_2": second_url.removeprefix("http://"),
     }

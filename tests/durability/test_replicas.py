@@ -10,9 +10,10 @@ import pytest
 from steadytap import Filter
 from steadytap_client import Client
 from tests.durability.checked_stream import CheckedStream
+from tests.durability.cutting import CuttingProxy
 from tests.durability.system_services import Postgres, haproxy, program
-from tests.service.plain import PlainStream, refused
-from tests.service.servers import Server, metric, wait_until
+from tests.service.plain import PlainStream, bare_stream, refused, send_until_stuck
+from tests.service.servers import Server, free_port, metric, wait_until
 from tests.service.signals import RECEIVER, assert_same, pair, records
 
 
@@ -79,6 +80,33 @@ def test_every_call_works_on_either_replica(cluster):
         for client in (first, second):
             with refused(404):
                 client.session(session_id)
+
+
+def test_a_relay_holds_back_a_client_that_does_not_read(cluster):
+    owner, other = cluster.replicas
+    with owner.client() as client:
+        client.session(session_id := client.create_session()["id"])
+        with bare_stream(other.url, session_id) as stream:
+            send_until_stuck(*stream, records(*pair(16384)))
+            assert 0 < client.session(session_id)["samples"] * 20 < 128 << 20
+        wait_until(lambda: not client.session(session_id)["streaming"])
+
+
+@pytest.mark.slow
+def test_a_forwarded_change_whose_answer_is_lost_is_not_called_a_refusal(cluster, tmp_path):
+    port = free_port()
+    with (
+        CuttingProxy(f"http://127.0.0.1:{port}") as proxy,
+        Server(tmp_path, port=port, database_url=cluster.database.url, advertise_url=proxy.url) as owner,
+        owner.client() as at_owner,
+        cluster.replicas[0].client() as at_other,
+    ):
+        at_owner.session(session_id := at_owner.create_session()["id"])
+        at_other.session(session_id)
+        proxy.drop_replies()
+        with refused(504, "may or may not have been made"):
+            at_other.save_snapshot(session_id, "once")
+        assert len(at_other.snapshots(session_id)) == 1
 
 
 def test_the_balancer_spreads_sessions_over_the_replicas(cluster):

@@ -78,7 +78,10 @@ def test_a_second_server_on_the_folder_or_the_port_is_refused(old_server, old, t
     assert (
         "another server is using the data folder" in Server(tmp_path, data_dir=old_server.data_dir).refusal_to_start()
     )
-    assert "cannot listen on" in Server(tmp_path, port=old_server.port).refusal_to_start()
+    assert (
+        "has that port; stop it, or choose another with --port"
+        in Server(tmp_path, port=old_server.port).refusal_to_start()
+    )
     assert old.session("sound")["status"] == "idle"
 
 
@@ -115,3 +118,16 @@ def test_a_full_disk_refuses_changes_while_streams_go_on(tmp_path):
             assert stream.receive(["checkpoint"])["samples"] == 8000
         wait_until(lambda: httpx.get(f"{server.url}/readyz").is_success)
         assert client.retune(resting, frozen=True)["status"] == "frozen"
+
+
+def test_deleting_works_on_a_full_disk(tmp_path):
+    with Server(tmp_path, launcher=small_disk_launcher(tmp_path / "data")) as server, server.client() as client:
+        ids = [client.create_session(taps=1000)["id"] for _ in range(8)]
+        client.save_snapshot(ids[0], "kept")
+        fill_disk(server)
+        with refused(507):
+            client.create_session()
+        client.delete_snapshot(ids[0], "kept")
+        for session_id in ids:
+            client.delete(session_id)
+        assert client.sessions() == []

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import sys
 import time
 from contextlib import contextmanager, suppress
 from http.client import HTTPResponse
@@ -151,6 +152,16 @@ def test_a_job_that_is_killed_harms_no_other(small_server, job_folders):
 def test_sizes_are_limited(small_server, job_folders, body, cause):
     answer = httpx.post(f"{small_server.url}/v1/identify", **body, timeout=90, trust_env=False)
     assert (answer.status_code, cause in answer.text) == (413, True), answer.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is enforced on Linux")
+def test_a_job_keeps_to_its_own_limit_of_memory():
+    samples = np.random.default_rng(0).bytes(30_000_000)
+    with local_server(max_job_memory_bytes=200_000_000) as server:
+        files = dict.fromkeys("xd", ("a.cs8", samples))
+        answer = httpx.post(f"{server.url}/v1/identify", files=files, timeout=90, trust_env=False)
+        assert (answer.status_code, "200000000 bytes" in answer.text) == (413, True), answer.text
+        assert identifies(server)
 
 
 @pytest.mark.slow

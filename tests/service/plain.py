@@ -69,11 +69,14 @@ def refused(status, text=""):
 
 
 @contextmanager
-def bare_stream(url, session_id):
+def bare_stream(url, session_id, token=None, **query):
     """An open stream's TCP socket, of which nothing reads the replies, and the protocol that frames for it."""
-    protocol = ClientProtocol(parse_uri(stream_url(url, session_id)), max_size=None)
-    with socket.create_connection(("127.0.0.1", urlsplit(url).port), PATIENCE) as connection:
-        protocol.send_request(protocol.connect())
+    protocol = ClientProtocol(parse_uri(stream_url(url, session_id, **query)), max_size=None)
+    with socket.create_connection((urlsplit(url).hostname, urlsplit(url).port), PATIENCE) as connection:
+        request = protocol.connect()
+        if token:
+            request.headers["Authorization"] = f"Bearer {token}"
+        protocol.send_request(request)
         connection.sendall(b"".join(protocol.data_to_send()))
         events = []
         while len(events) < 2:

@@ -21,6 +21,7 @@ from steadytap.protocol import wire
 from tests.service.plain import PlainStream, bare_stream
 from tests.service.servers import PATIENCE, Server
 from tests.service.signals import RECEIVER, assert_same, pair, radio
+from tests.service.test_wire import decoded
 
 EFFORTS = [60, pytest.param(1500, marks=pytest.mark.slow)]
 CONFIGS = [{}, {"algorithm": "rgklms", "taps": 3, "delay": -2}, {"algorithm": "rls-cvkw", "taps": 3}, RECEIVER]
@@ -73,7 +74,7 @@ def test_any_messages_act_as_on_the_library_until_one_is_refused(server, client,
 def meaning_of(message, format, with_reference):
     if isinstance(message, bytes):
         return wire.decode_block(message, format, with_reference)
-    return wire.decode_text(message, with_reference)
+    return decoded(message, with_reference)[0]
 
 
 @cache

@@ -1,12 +1,23 @@
 import json
+from typing import Literal
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
 
 from steadytap.output import RECORD, Event, Output
-from steadytap.protocol import wire
+from steadytap.protocol import json_arrays, wire
 
 OUTPUT = Output(np.array([(1 + 2j, complex(np.nan, -2), np.inf)], RECORD))
+
+
+class WholeMessage(BaseModel, extra="forbid"):
+    type: Literal["samples"] = "samples"
+    x: json_arrays.JsonSamples
+    d: json_arrays.JsonSamples
 
 
 @pytest.mark.parametrize(
@@ -45,11 +56,59 @@ def test_a_reply_holds_the_chosen_fields_in_their_order(fields, data):
     assert wire.encode_reply(OUTPUT, wire.choose_fields(RECORD, fields)) == bytes.fromhex(data)
 
 
+def decoded(text, with_reference=True):
+    """The message, and how many steps it took."""
+    steps = wire.decode_text_in_steps(text, with_reference)
+    taken = 0
+    while True:
+        taken += 1
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value, taken
+
+
+numbers = st.none() | st.integers(-99, 99) | st.floats(-1e6, 1e6, width=32)
+sample_lists = st.lists(numbers | st.tuples(numbers, numbers), max_size=12)
+
+
+@settings(max_examples=600)
+@given(
+    sample_lists, st.sampled_from([None, 1]), st.integers(1, 12), st.integers(0, 200), st.text('[],"1 :}', max_size=2)
+)
+def test_json_read_in_slices_is_what_one_parser_reads_or_refuses(x, indent, characters, place, edit):
+    text = json.dumps({"x": x, "type": "samples", "d": x[::-1]}, indent=indent)
+    place %= len(text)
+    text = text[:place] + edit + text[place + (len(edit) == 1) :]
+    with mock.patch.object(json_arrays, "_SLICE_CHARACTERS", characters):
+        try:
+            whole = WholeMessage.model_validate_json(text)
+            expected = np.array([json_arrays.from_json(whole.x), json_arrays.from_json(whole.d)], np.complex64)
+        except ValueError:
+            with pytest.raises(wire.WireError):
+                decoded(text)
+        else:
+            assert np.array(decoded(text)[0]).tobytes() == expected.tobytes()
+
+
+def test_long_json_is_read_and_written_in_many_short_steps():
+    x = np.arange(100_000, dtype=np.complex64) * (1 + 1j)
+    block, steps = decoded(wire.encode_text(x=x))
+    assert (block.x.tolist(), steps > 100) == (x.tolist(), True)
+    records = np.zeros(len(x), RECORD)
+    records["error"] = x
+    pieces = list(wire.encode_json_reply(Output(records), ("error",)))
+    assert json.loads(b"".join(pieces)) == {"type": "output", "error": json_arrays.json_ready(x)}
+    assert max(map(len, pieces)) < 100_000
+    with pytest.raises(wire.WireError, match=r"x\.50000: a sample is"):
+        decoded('{"x": [' + "1," * 50_000 + "true]}")
+
+
 def test_json_has_pairs_and_nulls():
-    assert wire.encode_json_reply(OUTPUT, RECORD.names) == (
+    assert b"".join(wire.encode_json_reply(OUTPUT, RECORD.names)).decode() == (
         '{"type":"output","prediction":[[1.0,2.0]],"error":[[null,-2.0]],"kernel_width":[null]}'
     )
-    block = wire.decode_text('{"x": [[1, 2], 3], "d": [null, [4, 5]]}', with_reference=True)
+    block = decoded('{"x": [[1, 2], 3], "d": [null, [4, 5]]}')[0]
     np.testing.assert_array_equal(block, [[1 + 2j, 3], [np.nan, 4 + 5j]])
 
 

@@ -1,18 +1,18 @@
 """The stream's messages, for both of its ends. No I/O, and nothing here loads numba or FastAPI."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, TypeAdapter
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, TypeAdapter
 
-from steadytap.arrays import Samples, as_samples
+from steadytap.arrays import Samples
 from steadytap.config.problems import explain
 from steadytap.config.ranges import MAX_GAP
 from steadytap.output import Event, Output
 from steadytap.protocol.formats import ENCODINGS
-from steadytap.protocol.json_arrays import JsonSamples, from_json, to_json
+from steadytap.protocol.json_arrays import SAMPLE_FORMS, Steps, read_samples, set_lists_aside, to_json, write_array
 
 WireFormat = Literal["cf32", "cs16", "cs8", "cu8"]
 # Browsers cannot set a header on a WebSocket, and a query string would reach logs. They offer these two
@@ -35,10 +35,21 @@ class _Message(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class JsonBlock(_Message):
+def _is_one_list(value: Any) -> Any:
+    if not (isinstance(value, list) and len(value) == 1 and type(value[0]) is int):
+        raise ValueError(f"must be a list of samples, each {SAMPLE_FORMS}")
+    return value
+
+
+_ListNumber = Annotated[list[int], BeforeValidator(_is_one_list)]
+
+
+class _Outline(_Message):
+    """Samples in JSON, with each list replaced by its number."""
+
     type: Literal["samples"] = "samples"
-    x: JsonSamples
-    d: JsonSamples | None = None
+    x: _ListNumber
+    d: _ListNumber | None = None
 
 
 class GapMessage(_Message):
@@ -71,9 +82,9 @@ def _type_of(message: Any) -> Any:
     return kind if isinstance(kind, str) else None
 
 
-_TEXT: TypeAdapter[JsonBlock | GapMessage | FlushMessage | SaveMessage | AckMessage] = TypeAdapter(
+_TEXT: TypeAdapter[_Outline | GapMessage | FlushMessage | SaveMessage | AckMessage] = TypeAdapter(
     Annotated[
-        Annotated[JsonBlock, Tag("samples")]
+        Annotated[_Outline, Tag("samples")]
         | Annotated[GapMessage, Tag("gap")]
         | Annotated[FlushMessage, Tag("flush")]
         | Annotated[SaveMessage, Tag("save")]
@@ -105,21 +116,24 @@ def decode_block(data: bytes, format: str, with_reference: bool) -> Block:
     return Block(samples[0::2], samples[1::2]) if with_reference else Block(samples)
 
 
-def decode_text(text: str, with_reference: bool) -> Incoming:
+def decode_text_in_steps(text: str, with_reference: bool) -> Steps[Incoming]:
+    """Between the steps, a server can attend to others."""
     try:
-        message = _TEXT.validate_json(text)
+        outline, lists = set_lists_aside(text)
+        message = _TEXT.validate_json(outline)
+        if not isinstance(message, _Outline):
+            return message
+        x = yield from read_samples(text, lists[message.x[0]], "x")
+        if message.d is None:
+            return Block(x)
+        d = yield from read_samples(text, lists[message.d[0]], "d")
     except ValueError as error:
         raise WireError(explain(error)) from None
-    if not isinstance(message, JsonBlock):
-        return message
-    x = as_samples(from_json(message.x), "x")
-    if message.d is None:
-        return Block(x)
     if not with_reference:
         raise WireError("a receiver takes x alone: it makes its own reference")
-    if len(message.d) != len(x):
-        raise WireError(f"x has {len(x)} samples and d has {len(message.d)}; they must be equal")
-    return Block(x, as_samples(from_json(message.d), "d"))
+    if len(d) != len(x):
+        raise WireError(f"x has {len(x)} samples and d has {len(d)}; they must be equal")
+    return Block(x, d)
 
 
 def choose_fields(record: np.dtype[np.void], fields: str | None) -> tuple[str, ...]:
@@ -139,16 +153,21 @@ def record_of(description: Sequence[Sequence[str]]) -> np.dtype[np.void]:
     return np.dtype([(name, kind) for name, kind in description])
 
 
-def encode_reply(output: Output, fields: tuple[str, ...]) -> bytes:
-    if fields == output.records.dtype.names:
-        return output.records.tobytes()
-    if len(fields) == 1:
-        return output.records[fields[0]].tobytes()
-    return bytes(repack_fields(output.records[list(fields)]).tobytes())
+def encode_reply(output: Output, fields: tuple[str, ...]) -> memoryview:
+    """With all fields, this is the output's own memory."""
+    records = output.records
+    if fields != records.dtype.names:
+        records = records[fields[0]] if len(fields) == 1 else repack_fields(records[list(fields)])
+    return np.ascontiguousarray(records).view(np.uint8).data
 
 
-def encode_json_reply(output: Output, fields: tuple[str, ...]) -> str:
-    return encode_text(type="output", **{name: getattr(output, name) for name in fields})
+def encode_json_reply(output: Output, fields: tuple[str, ...]) -> Iterator[bytes]:
+    """The pieces of one text message, each quickly made."""
+    yield b'{"type":"output"'
+    for name in fields:
+        yield b',"%s":' % name.encode()
+        yield from write_array(getattr(output, name))
+    yield b"}"
 
 
 def encode_text(**message: Any) -> str:

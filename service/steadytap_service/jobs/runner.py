@@ -37,11 +37,14 @@ def _start(process: BaseProcess, its_pipe: Connection) -> None:
         raise Refusal(503, "the server could not start a process for the job; try again") from None
 
 
-def _receive(pipe: Connection) -> tuple[str, Any]:
+def _receive(pipe: Connection, memory: int) -> tuple[str, Any]:
     try:
         kind, content = pipe.recv()
     except (EOFError, OSError):
-        return "refused", (413, "the job ended without a result, most likely for lack of memory")
+        return "refused", (
+            413,
+            f"the job ended without a result, most likely for lack of memory (its limit is {memory} bytes)",
+        )
     return kind, content
 
 
@@ -75,18 +78,19 @@ class Jobs:
     async def run(self, job: Job, report: Callable[[str], Awaitable[None]] | None = None) -> bytes:
         """The result as JSON, after a `report` of each stage. Cancelling it stops the job."""
         loop, seconds, outcome = asyncio.get_running_loop(), self._settings.max_job_seconds, "stopped"
+        memory = self._settings.max_job_memory_bytes
         ours, theirs = _PROCESSES.Pipe(duplex=False)
-        process = _PROCESSES.Process(target=run_job, args=(job, theirs), daemon=True)
+        process = _PROCESSES.Process(target=run_job, args=(job, theirs, memory), daemon=True)
         # The first start waits for the kernels, which is not the job's own time.
         starting = loop.run_in_executor(self._threads, _start, process, theirs)
         try:
             await asyncio.shield(starting)
             async with asyncio.timeout(seconds):
-                kind, content = await loop.run_in_executor(self._threads, _receive, ours)
+                kind, content = await loop.run_in_executor(self._threads, _receive, ours, memory)
                 while kind == "stage":
                     if report:
                         await report(content)
-                    kind, content = await loop.run_in_executor(self._threads, _receive, ours)
+                    kind, content = await loop.run_in_executor(self._threads, _receive, ours, memory)
             outcome = kind
             if kind == "refused":
                 raise Refusal(*content)

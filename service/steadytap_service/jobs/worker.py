@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -105,7 +106,20 @@ def _end_with_server() -> None:
         os._exit(1)
 
 
-def run_job(job: Job, pipe: Connection) -> None:
+def _limit_memory(size: int) -> None:
+    """Make any allocation fail that would take this process more than `size` beyond the program that it starts as."""
+    if sys.platform == "linux":
+        import resource
+
+        loaded = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        _, most = resource.getrlimit(resource.RLIMIT_DATA)
+        limit = loaded + size if most == resource.RLIM_INFINITY else min(loaded + size, most)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, most))
+        # A compiled parser that runs out of memory aborts.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def run_job(job: Job, pipe: Connection, memory: int) -> None:
     threading.Thread(target=_end_with_server, daemon=True).start()
     # Ctrl-C reaches every process of the terminal, and is meant for the server.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -113,6 +127,7 @@ def run_job(job: Job, pipe: Connection) -> None:
         os.nice(19)
     # A JSON body becomes millions of small tuples, and none of them is in a cycle.
     gc.disable()
+    _limit_memory(memory)
     report = _reporter(pipe)
     try:
         report("reading")
@@ -122,7 +137,7 @@ def run_job(job: Job, pipe: Connection) -> None:
     except ValueError as error:
         pipe.send(("refused", (413 if isinstance(error, LimitError) else 422, explain(error))))
     except MemoryError:
-        pipe.send(("refused", (413, "the job is too large for the server's memory")))
+        pipe.send(("refused", (413, f"the job needs more than its limit of {memory} bytes of memory")))
     except BrokenPipeError:
         pass
     except Exception as error:  # Dying without a word would pass for a lack of memory.

@@ -1,4 +1,4 @@
-"""Who may come in, and with how much.
+"""Who may come in.
 
 With a token, every caller must show it. Without one the server is on loopback, where the danger is a web page
 in the user's own browser: that has a foreign Origin or, after DNS rebinding, a foreign Host.
@@ -11,8 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from steadytap.protocol.wire import TOKEN_SUBPROTOCOL
 from steadytap_service import telemetry
@@ -23,8 +22,6 @@ from steadytap_service.settings import Settings, is_loopback
 # These hold nothing of any user's, and a browser or a probe must reach them without a token.
 _OPEN_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 _OPEN_FOLDERS = ("/page/", "/static-offline-docs/")
-# Parsed, each JSON value takes up to a hundred bytes, however short its text. A snapshot has less than half of this.
-_MAX_JSON_VALUES = 200_000
 
 
 def stored_token(folder: Path) -> str:
@@ -50,9 +47,7 @@ class Guard:
         headers, is_socket = Headers(scope=scope), scope["type"] == "websocket"
         try:
             self._check_token(scope, headers) if self._token else self._check_origin(headers)
-            if not is_socket:
-                receive = self._limit_body(scope, headers, receive)
-            elif self._connections >= self._settings.max_connections:
+            if is_socket and self._connections >= self._settings.max_connections:
                 raise Refusal(429, f"the server has its limit of {self._settings.max_connections} connections")
         except Refusal as refusal:
             return await problem(refusal.status, refusal.message)(scope, receive, send)
@@ -83,27 +78,3 @@ class Guard:
             raise Refusal(403, "without a token, this server answers only to a loopback name or to allowed_hosts")
         if headers.get("origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}"):
             raise Refusal(403, "pages from another origin may not use this server")
-
-    def _limit_body(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
-        limit, received, values = self._settings.max_body_bytes, 0, 0
-        # An identification's body is parsed in a process of its own.
-        if is_job := scope["path"] == "/v1/identify":
-            uploaded = headers.get("content-type", "").lower().startswith("multipart/")
-            limit = self._settings.max_upload_bytes // (1 if uploaded else 8)
-        message = f"the request's body is above the limit of {limit} bytes"
-        length = headers.get("content-length", "")
-        if length.isdecimal() and int(length) > limit:
-            raise Refusal(413, message)
-
-        async def counted() -> Message:
-            nonlocal received, values
-            part = await receive()
-            received += len(body := part.get("body", b""))
-            if received > limit:
-                raise HTTPException(413, message)
-            values += 0 if is_job else sum(map(body.count, b",[{"))
-            if values > _MAX_JSON_VALUES:
-                raise HTTPException(413, f"the request's body has more than {_MAX_JSON_VALUES} values")
-            return part
-
-        return counted

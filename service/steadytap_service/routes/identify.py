@@ -100,7 +100,7 @@ def _settings_of(form: FormData) -> tuple[str | None, str | None, IdentifySettin
 
 async def _uploaded_job(request: Request, folder: Path, max_samples: int) -> Job:
     with as_bad_input():
-        async with request.form(max_files=4, max_fields=40) as form:
+        async with request.form(max_files=4, max_fields=40, max_part_size=1 << 16) as form:
             files, (format, columns, settings) = _files_of(form), _settings_of(form)
             uploads = [await asyncio.to_thread(_keep, files[field], folder / field) for field in "xd" if field in files]
     return Job(max_samples, uploads=tuple(uploads), format=format, columns=columns, settings=settings)

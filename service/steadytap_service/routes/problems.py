@@ -19,7 +19,8 @@ from steadytap_service.models import Problem
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Problem, "description": "Refused; nothing was changed"},
-    503: {"model": Problem, "description": "The store or the session's owner is away; try again"},
+    503: {"model": Problem, "description": "The store or the session's owner is away, or memory is short; try again"},
+    504: {"model": Problem, "description": "An answer was lost on the way; the change may have been made"},
     507: {"model": Problem, "description": "The disk is full; nothing was changed"},
 }
 

@@ -1,5 +1,6 @@
 """Sessions over REST."""
 
+import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -38,7 +39,7 @@ async def create_session(registry: Sessions, body: NewSession | None = None) -> 
     """Create a session. With no settings it is MCCC-CVKW with 16 taps, which tunes itself."""
     body = body or NewSession()
     with as_bad_input():
-        adaptive = _new_filter(body)
+        adaptive = await asyncio.to_thread(_new_filter, body)
     return _detail(await registry.create(adaptive, body.id, body.name), adaptive, 0)
 
 

@@ -23,6 +23,8 @@ from steadytap_service.sessions.session import Session
 router = APIRouter()
 
 _BLOCK, _BLOCKS_A_SECOND, _PERIOD_BLOCKS = 2000, 20, 40
+# Far more than any conditions take. What is cut off here is no JSON, and is refused.
+_MESSAGE_CHARACTERS = 4096
 _RECEIVER = {
     "constellation": "16qam",
     "sample_rate": _BLOCK * _BLOCKS_A_SECOND,
@@ -72,7 +74,7 @@ class _Simulation:
 
     async def listen(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
-            self._conditions = Conditions.model_validate_json(message.get("text") or "")
+            self._conditions = Conditions.model_validate_json((message.pop("text", None) or "")[:_MESSAGE_CHARACTERS])
 
     async def feed(self, sessions: list[Session]) -> None:
         x, clean = await asyncio.to_thread(_clean_period, self._signal)

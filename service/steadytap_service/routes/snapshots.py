@@ -13,6 +13,7 @@ from steadytap_service.routes.problems import as_bad_input
 from steadytap_service.routes.sessions import detail_of
 from steadytap_service.sessions.registry import Registry
 from steadytap_service.sessions.session import Session
+from steadytap_service.sessions.workload import sized_work
 from steadytap_service.storage.checkpoint import Checkpoint
 
 router = APIRouter(prefix="/v1/sessions/{session_id}", tags=["snapshots"], route_class=OwnerRoute)
@@ -21,7 +22,7 @@ SnapshotName = Annotated[str, Path(max_length=100, pattern=SNAPSHOT_NAME_PATTERN
 
 async def _restore(registry: Registry, session: Session, snapshot: dict[str, Any]) -> SessionDetail:
     with as_bad_input():
-        restored = Filter.restore(snapshot)
+        restored = await asyncio.to_thread(Filter.restore, snapshot)
     await registry.restore(session, restored)
     return await detail_of(session)
 
@@ -29,7 +30,7 @@ async def _restore(registry: Registry, session: Session, snapshot: dict[str, Any
 async def _named(registry: Registry, session: Session, name: str) -> dict[str, Any]:
     data = await asyncio.to_thread(registry.store.read_snapshot, session.id, name)
     with as_bad_input():
-        return Checkpoint.read(data).snapshot()
+        return await sized_work(len(data), lambda: Checkpoint.read(data).snapshot())
 
 
 @router.get("/snapshot")
@@ -37,7 +38,7 @@ async def read_snapshot(registry: Sessions, session_id: str) -> dict[str, Any]:
     """The whole state. `Filter.restore` in the library opens it too."""
     session = await registry.get(session_id)
     async with session.lock:
-        return session.filter.snapshot()
+        return await sized_work(session.footprint, session.filter.snapshot)
 
 
 @router.put("/snapshot")

@@ -6,14 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from fastapi import WebSocket, WebSocketDisconnect
-from websockets.exceptions import ConnectionClosed
 
 from steadytap.protocol.wire import SUBPROTOCOL, encode_text
 from steadytap_service import telemetry
 from steadytap_service.errors import Refusal
 
 # Starlette raises the last one for a send on a socket that has already been closed.
-GONE = (WebSocketDisconnect, ConnectionClosed, RuntimeError)
+GONE = (WebSocketDisconnect, RuntimeError)
 
 
 async def accept(socket: WebSocket) -> None:
@@ -25,7 +24,7 @@ async def refuse(socket: WebSocket, refusal: Refusal, **details: Any) -> None:
     telemetry.REFUSALS.labels(str(refusal.status)).inc()
     with suppress(*GONE):
         await socket.send_text(encode_text(type="error", status=refusal.status, message=refusal.message, **details))
-        await socket.close({413: 1009, 503: 1013}.get(refusal.status, 1008))
+        await socket.close({413: 1009, 503: 1013, 504: 1013}.get(refusal.status, 1008))
 
 
 async def until_first(*works: Coroutine[Any, Any, None]) -> None:

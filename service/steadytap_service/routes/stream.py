@@ -12,18 +12,21 @@ from typing import Annotated, Any
 from fastapi import APIRouter, WebSocket
 from pydantic import BaseModel, ConfigDict, Field
 
+from steadytap import Output
 from steadytap.config.problems import explain
 from steadytap.config.ranges import MAX_GAP
 from steadytap.protocol import wire
 from steadytap.protocol.formats import ENCODINGS
 from steadytap_service import telemetry
 from steadytap_service.background import in_background
+from steadytap_service.connections.websocket import metered
 from steadytap_service.context import Sessions
 from steadytap_service.errors import Refusal
 from steadytap_service.models import ID_PATTERN
 from steadytap_service.routes.forwarding import find_or_relay
 from steadytap_service.routes.sockets import GONE, accept, refuse
 from steadytap_service.sessions.session import Session, layout_of
+from steadytap_service.sessions.workload import sized_work
 
 router = APIRouter()
 
@@ -31,6 +34,8 @@ router = APIRouter()
 _LONGEST_MESSAGE_SECONDS = 2.0
 # A stream that always has a message waiting lets the others run this often.
 _TURN_SECONDS = 0.001
+# The shortest sample in JSON is a digit and a comma. Its reply is far longer.
+_LEAST_JSON_BYTES, _JSON_REPLY_BYTES = 2, 80
 
 
 class StreamOptions(BaseModel):
@@ -50,8 +55,13 @@ class _Stream:
         self.client = options.client
         self._fields = wire.choose_fields(session.filter.record, options.fields)
         self._with_reference = session.filter.config.receiver is None
-        self._max_records = max_bytes // (ENCODINGS[options.format].sample_bytes * (1 + self._with_reference))
-        self._in_json = False
+        self._record_bytes = ENCODINGS[options.format].sample_bytes * (1 + self._with_reference)
+        self._max_records = max_bytes // self._record_bytes
+        # A sample's inputs and its output, each perhaps copied once.
+        self._sample_cost = 2 * (8 * (1 + self._with_reference) + session.filter.record.itemsize)
+        self._metered = metered(socket)
+        self._metered.cost = self._cost
+        self._in_json, self._turn_ends = False, 0.0
         # A gap has no reply, so it waits here for the next message: the two are then replayed as one.
         self.lost = 0
         self._notices: dict[str, dict[str, Any]] = {}
@@ -94,21 +104,41 @@ class _Stream:
             max_samples=self._max_samples,
         )
         await self._socket.send_text(ready)
-        turn_ends = 0.0
-        while (message := await self._socket.receive())["type"] == "websocket.receive":
-            await self._answer(self._decode(message.get("bytes"), message.get("text", "")))
-            if time.monotonic() > turn_ends:
-                await asyncio.sleep(0)
-                turn_ends = time.monotonic() + _TURN_SECONDS
+        while await self._serve_next():
+            if time.monotonic() > self._turn_ends:
+                await self._let_others_run()
 
-    def _decode(self, data: bytes | None, text: str) -> wire.Incoming:
-        size, limit = (len(text), self._max_bytes // 4) if data is None else (len(data), self._max_bytes)
+    async def _let_others_run(self) -> None:
+        await asyncio.sleep(0)
+        self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+    async def _serve_next(self) -> bool:
+        """A function of its own, so that nothing of one message is still held while the next is awaited."""
+        message = await self._socket.receive()
+        if message["type"] != "websocket.receive":
+            return False
+        await self._answer(await self._decode(message.get("bytes"), message.get("text", "")))
+        return True
+
+    def _size_limit(self, is_text: bool) -> int:
+        return self._max_bytes // 4 if is_text else self._max_bytes
+
+    def _cost(self, size: int | None, is_text: bool) -> int:
+        """The most memory that a message can take, with its reply. One in fragments may be as long as any."""
+        limit = self._size_limit(is_text)
+        size = limit if size is None else size
+        if is_text:
+            return 6 * size + (size <= limit) * (size // _LEAST_JSON_BYTES) * (self._sample_cost + _JSON_REPLY_BYTES)
+        return 2 * size + (size <= limit) * (size // self._record_bytes) * self._sample_cost
+
+    async def _decode(self, data: bytes | None, text: str) -> wire.Incoming:
+        size, limit = len(text if data is None else data), self._size_limit(data is None)
         if size > limit:
             raise Refusal(413, f"the message has {size} bytes, and the limit is {limit}")
         if data is None:
-            decoded = wire.decode_text(text, self._with_reference)
+            decoded = await self._decode_text(text)
         else:
-            decoded = wire.decode_block(data, self._format, self._with_reference)
+            decoded = await sized_work(size, wire.decode_block, data, self._format, self._with_reference)
         if isinstance(decoded, wire.Block):
             self._in_json = data is None
             if len(decoded.x) > self._max_samples:
@@ -118,6 +148,29 @@ class _Stream:
                 )
         return decoded
 
+    async def _decode_text(self, text: str) -> wire.Incoming:
+        steps = wire.decode_text_in_steps(text, self._with_reference)
+        while True:
+            try:
+                next(steps)
+            except StopIteration as end:
+                decoded: wire.Incoming = end.value
+                return decoded
+            if time.monotonic() > self._turn_ends:
+                await self._let_others_run()
+
+    async def _reply(self, output: Output) -> None:
+        parts: list[bytes | memoryview] = []
+        if self._in_json:
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
+            for part in wire.encode_json_reply(output, self._fields):
+                parts.append(part)
+                if time.monotonic() > self._turn_ends:
+                    await self._let_others_run()
+        else:
+            parts.append(await sized_work(output.records.nbytes, wire.encode_reply, output, self._fields))
+        await self._metered.send_parts(parts, is_text=self._in_json)
+
     async def _answer(self, message: wire.Incoming) -> None:
         if isinstance(message, (wire.Block, wire.FlushMessage)):
             block = message if isinstance(message, wire.Block) else None
@@ -125,10 +178,7 @@ class _Stream:
             for event in output.events:
                 telemetry.EVENTS.labels(event.type).inc()
                 await self._socket.send_text(wire.encode_event(event))
-            if self._in_json:
-                await self._socket.send_text(wire.encode_json_reply(output, self._fields))
-            else:
-                await self._socket.send_bytes(wire.encode_reply(output, self._fields))
+            await self._reply(output)
         elif isinstance(message, wire.GapMessage):
             self.lost = min(self.lost + message.samples, MAX_GAP)
         elif isinstance(message, wire.SaveMessage):

@@ -8,6 +8,7 @@ from typing import Any
 
 from steadytap import Filter
 from steadytap_service import telemetry
+from steadytap_service.connections.budget import Budget
 from steadytap_service.errors import Refusal, no_session, taken_over
 from steadytap_service.models import SessionSummary, is_session_id
 from steadytap_service.sessions.session import Session
@@ -23,18 +24,22 @@ class Registry:
     def __init__(self, settings: Settings, store: Store, address: str) -> None:
         self.settings, self.store, self.saver, self._address = settings, store, Saver(store), address
         self._loaded: dict[str, Session] = {}
+        self.budget = Budget(settings.max_memory_bytes)
+        self._footprints: dict[str, int] = {}
         # Sessions on their way into or out of memory.
         self._moving: dict[str, asyncio.Future[None]] = {}
-        self._renewing = asyncio.Lock()
+        self._renewing, self._listing = asyncio.Lock(), asyncio.Lock()
         self._lease_ends = 0.0
         telemetry.LOADED_SESSIONS.set_function(lambda: len(self._loaded))
 
     async def create(self, adaptive: Filter, session_id: str | None = None, name: str = "") -> dict[str, Any]:
         """Store a new session. It is loaded by whichever replica is first asked for it."""
         key, created, summary = session_id or secrets.token_hex(8), time.time(), describe(adaptive)
-        checkpoint, limit = Checkpoint.of(adaptive), self.settings.max_memory_bytes
-        if memory_bytes(adaptive.config, checkpoint) > limit:
-            raise Refusal(429, f"this session alone would exceed the limit of {limit} bytes of memory")
+        checkpoint, limit = await asyncio.to_thread(Checkpoint.of, adaptive), self.budget.limit
+        if memory_bytes(adaptive.config, checkpoint) > self.budget.session_limit:
+            raise Refusal(
+                429, f"this session alone would exceed the sessions' share of the limit of {limit} bytes of memory"
+            )
         # Fences start apart, so that an old owner cannot write to a new session of the same id.
         fence = time.time_ns() // 1000
         row = Row(key, fence, name, encode_summary(summary), None, checkpoint.data, None)
@@ -66,10 +71,15 @@ class Registry:
                 raise taken_over()
             session.end(Refusal(404, f"session {session.id!r} was deleted"))
         if self._loaded.get(session.id) is session:
-            del self._loaded[session.id]
+            self._forget(session.id)
         telemetry.log.info("session deleted", session=session.id)
 
     async def summaries(self, limit: int, offset: int) -> list[SessionSummary]:
+        # One at a time, since a long list takes tens of megabytes while it is made.
+        async with self._listing:
+            return await self._summaries(limit, offset)
+
+    async def _summaries(self, limit: int, offset: int) -> list[SessionSummary]:
         rows = await asyncio.to_thread(self.store.list_sessions, limit, offset)
         fresh_seconds = 3 * self.settings.checkpoint_seconds if self.store.shared else 0
         listed = []
@@ -86,39 +96,54 @@ class Registry:
     async def _load(self, key: str, even_without_room: bool) -> Session:
         self._moving[key] = asyncio.get_running_loop().create_future()
         try:
-            self._loaded.pop(key, None)
-            row, created = await asyncio.to_thread(self.store.take, key)
-            session = Session(row, created, self.saver, self.settings)
-            if not (await self._make_room(session.footprint) or even_without_room):
+            self._forget(key)
+            session = await asyncio.to_thread(lambda: Session(*self.store.take(key), self.saver, self.settings))
+            if not even_without_room and (refusal := await self._make_room(session.footprint)):
                 await asyncio.to_thread(self.store.release, key, session.fence)
-                raise self._no_room()
+                raise refusal
             self._loaded[key] = session
+            self._count(key, session.footprint)
             return session
         finally:
             self._moving.pop(key).set_result(None)
 
+    def _count(self, key: str, footprint: int) -> None:
+        self.budget.sessions += footprint - self._footprints.pop(key, 0)
+        if footprint:
+            self._footprints[key] = footprint
+
+    def _forget(self, key: str) -> None:
+        self._loaded.pop(key, None)
+        self._count(key, 0)
+
     async def restore(self, session: Session, adaptive: Filter) -> None:
         """Replace a session's filter by one that may be larger."""
-        growth = memory_bytes(adaptive.config, Checkpoint.of(adaptive)) - session.footprint
-        if growth > 0 and not await self._make_room(growth, spared=session):
-            raise self._no_room()
+        growth = memory_bytes(adaptive.config, await asyncio.to_thread(Checkpoint.of, adaptive)) - session.footprint
+        if growth > 0 and (refusal := await self._make_room(growth, spared=session)):
+            raise refusal
         await session.change(lambda _: adaptive, restarts=True)
+        if self._loaded.get(session.id) is session:
+            self._count(session.id, session.footprint)
 
-    async def _make_room(self, size: int, spared: Session | None = None) -> bool:
-        excess = sum(session.footprint for session in self._loaded.values()) + size - self.settings.max_memory_bytes
-        for session in sorted(self._loaded.values(), key=lambda session: session.last_used) if excess > 0 else ():
-            if excess > 0 and session is not spared and await self._unload(session):
-                excess -= session.footprint
-        return excess <= 0
+    async def _make_room(self, size: int, spared: Session | None = None) -> Refusal | None:
+        """Unload idle sessions until `size` fits. Returns why it does not, if so."""
+        budget = self.budget
 
-    def _no_room(self) -> Refusal:
-        return Refusal(429, f"the sessions in use fill the limit of {self.settings.max_memory_bytes} bytes of memory")
+        def fits() -> bool:
+            return budget.sessions + size <= budget.session_limit and budget.shortfall(size) <= 0
+
+        for session in () if fits() else sorted(self._loaded.values(), key=lambda session: session.last_used):
+            if session is not spared and await self._unload(session) and fits():
+                break
+        if budget.sessions + size > budget.session_limit:
+            return Refusal(429, f"the sessions in use fill their share of the limit of {budget.limit} bytes of memory")
+        return None if fits() else budget.refusal()
 
     async def _unload(self, session: Session) -> bool:
         key = session.id
         if session.in_use or key in self._moving or self._loaded.get(key) is not session:
             return False
-        del self._loaded[key]
+        self._forget(key)
         session.end(Refusal(503, "the session has just left memory; try again"))
         self._moving[key] = asyncio.get_running_loop().create_future()
         try:

@@ -18,6 +18,7 @@ from steadytap_service.sessions.session import Session
 FRAME_SECONDS = 0.2
 # A frame shows the latest messages, back to the samples that its views need, but no more than this many.
 _MESSAGES = 64
+_LONG_SAMPLES = 1 << 14
 # The rate is a mean over this many frames, since a slow stream has no message in most of them.
 _RATE_FRAMES = 10
 _publishers: dict[Session, "_Publisher"] = {}
@@ -43,15 +44,18 @@ class _Publisher:
         self._recent_samples, self._fresh = 0, False
 
     def tap(self, block: Block, output: Output) -> None:
-        """On the writer's path, so it only keeps references."""
+        """On the writer's path, so it only keeps references, unless they would hold on to a long message."""
+        self._taken += len(block.x)
         if self._epoch != self._session.position.epoch:
             self._begin_epoch()
+        if len(block.x) > _LONG_SAMPLES:
+            block = Block(block.x[-self._samples :].copy())
+            output = Output(output.records[-self._samples :].copy(), output.events)
         self._recent.append((block, output))
         self._recent_samples += len(block.x)
         while len(self._recent) > _MESSAGES or self._recent_samples - len(self._recent[0][0].x) >= self._samples:
             self._recent_samples -= len(self._recent.popleft()[0].x)
         self._events.extend(output.events)
-        self._taken += len(block.x)
         self._fresh = True
 
     def _rate(self) -> float:

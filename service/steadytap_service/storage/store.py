@@ -1,5 +1,6 @@
 """Sessions on disk: SQLite for one server, PostgreSQL for replicas. Every call blocks, and is one transaction."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,8 @@ from uuid import uuid4
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, SQLAlchemyError
 
-from steadytap_service.errors import OwnedElsewhere, Refusal, no_session
+from steadytap_service.errors import OwnedElsewhere, Refusal, no_session, outcome_unknown
+from steadytap_service.storage.reserve import Reserve
 from steadytap_service.storage.schema import STORE_VERSION, metadata, replicas, sessions, snapshots, store_version
 
 # Leases follow the database's clock, so that replicas need not agree on the time.
@@ -18,6 +20,8 @@ _NOW = sql.extract("epoch", sql.func.clock_timestamp())
 _SCHEMA_LOCK = 0x57EAD7
 # SQLite's names, the second for an index file that cannot grow, and PostgreSQL's code.
 _DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
+# Some builds overwrite all that is deleted, which takes as much free space as it gives back.
+_CHEAP_DELETES = "secure_delete=FAST"
 _SAVE = sessions.update().where(sessions.c.id == sql.bindparam("key"), sessions.c.fence == sql.bindparam("held"))
 
 
@@ -34,7 +38,13 @@ class Row(NamedTuple):
 
 
 def _prepare_sqlite(connection: Any, record: object) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "journal_size_limit=16777216"):
+    for pragma in (
+        "journal_mode=WAL",
+        "synchronous=FULL",
+        "foreign_keys=ON",
+        "journal_size_limit=16777216",
+        _CHEAP_DELETES,
+    ):
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -49,10 +59,13 @@ def _connect(url: str | None, folder: Path) -> sql.Engine:
         raise Refusal(500, "database_url must start with postgresql://; leave it out to use SQLite")
     # A replica that is paused inside a transaction must not keep its rows locked.
     timeouts = "-c idle_in_transaction_session_timeout=3000 -c statement_timeout=10000"
-    options = {"connect_timeout": 3, "tcp_user_timeout": 10000, "options": timeouts}
     try:
         location = sql.make_url(url).set(drivername="postgresql+psycopg")
-        return sql.create_engine(location, pool_pre_ping=True, connect_args=options)
+        # The user's own parameters win. Among options, the last one does.
+        given = location.normalized_query.get("options", [os.environ.get("PGOPTIONS", "")])
+        query = {"connect_timeout": "3", "tcp_user_timeout": "10000", **location.query}
+        location = location.set(query=query | {"options": " ".join([timeouts, *given])})
+        return sql.create_engine(location, pool_pre_ping=True)
     except (ArgumentError, ValueError):
         raise Refusal(500, "database_url must have the form postgresql://user:password@host:port/name") from None
     except ImportError:
@@ -65,6 +78,7 @@ class Store:
         self.shared = url is not None
         self._engine = _connect(url, folder)
         self._replica = uuid4().hex
+        self._reserve = None if self.shared else Reserve(folder / "reserve")
         with self._transaction() as connection:
             if self.shared:
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
@@ -79,17 +93,35 @@ class Store:
                     f"the store has version {version}, and this release reads {STORE_VERSION}; upgrade Steadytap",
                 )
 
+        if self._reserve:
+            self._reserve.fill()
+
     @contextmanager
-    def _transaction(self) -> Iterator[sql.Connection]:
+    def _transaction(self, *, is_change: bool = False) -> Iterator[sql.Connection]:
+        """`is_change` marks one whose outcome a user is told."""
+        committing = False
         try:
             with self._engine.begin() as connection:
                 yield connection
+                committing = True
         except SQLAlchemyError as error:
             origin = error.orig if isinstance(error, DBAPIError) else error
             cause = str(origin).partition("\n")[0]
             if (getattr(origin, "sqlite_errorname", None) or getattr(origin, "sqlstate", None)) in _DISK_FULL:
                 raise Refusal(507, f"the store's disk is full, so nothing was changed ({cause})") from None
+            if committing and is_change:
+                raise outcome_unknown(f"the store failed while it committed ({cause})") from None
             raise Refusal(503, f"the store is not available: {cause}") from None
+
+    def _remove(self, statement: sql.Delete) -> bool:
+        """Returns whether there was such a row. This must work on a full disk, since it is how a user makes room."""
+        while True:
+            try:
+                with self._transaction(is_change=True) as connection:
+                    return connection.execute(statement).rowcount > 0
+            except Refusal as refusal:
+                if refusal.status != 507 or not (self._reserve and self._reserve.give_some()):
+                    raise
 
     def close(self) -> None:
         """Let go of all sessions at once, so that no other replica has to wait for the lease."""
@@ -114,13 +146,15 @@ class Store:
 
     def insert(self, row: Row, created: float, limit: int) -> None:
         values = {name: value for name, value in row._asdict().items() if name in sessions.c}
-        with self._transaction() as connection:
+        with self._transaction(is_change=True) as connection:
             if (connection.scalar(sql.select(sql.func.count()).select_from(sessions)) or 0) >= limit:
                 raise Refusal(429, f"the server has its limit of {limit} sessions; delete some")
             try:
                 connection.execute(sessions.insert().values(id=row.key, fence=row.held, created=created, **values))
             except IntegrityError:
                 raise Refusal(409, f"a session {row.key!r} already exists") from None
+        if self._reserve:
+            self._reserve.fill()
 
     def take(self, key: str) -> tuple[Row, float]:
         """Become the owner of a session, unless a live replica is. Returns its row, and when it was made."""
@@ -148,7 +182,7 @@ class Store:
 
     def save(self, rows: Sequence[Row]) -> set[str]:
         """Write rows in one transaction. Returns the sessions that have gone to another owner."""
-        with self._transaction() as connection:
+        with self._transaction(is_change=True) as connection:
             if connection.execute(_SAVE, [row._asdict() for row in rows]).rowcount == len(rows):
                 return set()
             query = sql.select(sessions.c.id, sessions.c.fence).where(sessions.c.id.in_([row.key for row in rows]))
@@ -156,9 +190,7 @@ class Store:
         return {row.key for row in rows if fences.get(row.key) != row.held}
 
     def delete(self, key: str, fence: int) -> bool:
-        with self._transaction() as connection:
-            held = (sessions.c.id == key) & (sessions.c.fence == fence)
-            return connection.execute(sessions.delete().where(held)).rowcount > 0
+        return self._remove(sessions.delete().where(sessions.c.id == key, sessions.c.fence == fence))
 
     def list_sessions(self, limit: int, offset: int) -> Sequence[Any]:
         query = sql.select(sessions.c.id, sessions.c.name, sessions.c.created, sessions.c.summary)
@@ -169,7 +201,7 @@ class Store:
 
     def save_snapshot(self, key: str, name: str, samples: int, checkpoint: bytes, limit: int) -> dict[str, Any]:
         entry = {"name": name, "created": time.time(), "samples": samples}
-        with self._transaction() as connection:
+        with self._transaction(is_change=True) as connection:
             if connection.scalar(sql.select(sql.func.count()).where(_named(key, name))):
                 raise Refusal(409, f"the session already has a snapshot {name!r}; delete it, or choose another name")
             if (connection.scalar(sql.select(sql.func.count()).where(snapshots.c.session == key)) or 0) >= limit:
@@ -190,9 +222,8 @@ class Store:
         return checkpoint
 
     def delete_snapshot(self, key: str, name: str) -> None:
-        with self._transaction() as connection:
-            if not connection.execute(snapshots.delete().where(_named(key, name))).rowcount:
-                raise _no_snapshot(name)
+        if not self._remove(snapshots.delete().where(_named(key, name))):
+            raise _no_snapshot(name)
 
 
 def _named(key: str, name: str) -> sql.ColumnElement[bool]:
