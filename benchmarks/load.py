@@ -193,9 +193,9 @@ def sessions(seconds: float = 300) -> None:
         asyncio.run(_crowd(server, client, seconds))
 
 
-def _longest_json(sample: str, keys: str) -> str:
-    samples = ",".join([sample] * (((4 << 20) // len(keys) - 16) // (len(sample) + 1)))
-    return "{" + ",".join(f'"{key}":[{samples}]' for key in keys) + "}"
+def _longest_json(sample: str) -> str:
+    samples = ",".join([sample] * (((2 << 20) - 16) // (len(sample) + 1)))
+    return f'{{"x":[{samples}],"d":[{samples}]}}'
 
 
 def _keep_streaming(url: str, session: str, message: str | bytes) -> None:
@@ -215,8 +215,8 @@ def _keep_putting(url: str, session: str, body: str) -> None:
 def neighbours(seconds: float = 15) -> None:
     """A light session's round trips, beside one client that sends the most it may, as fast as it can."""
     cases: dict[str, tuple[Callable[..., None], str | bytes]] = {
-        "JSON messages of 4 MiB, pairs": (_keep_streaming, _longest_json("[0.12345678,-0.87654321]", "xd")),
-        "JSON messages of 4 MiB, single digits": (_keep_streaming, _longest_json("1", "x")),
+        "JSON messages of 4 MiB, pairs": (_keep_streaming, _longest_json("[0.12345678,-0.87654321]")),
+        "JSON messages of 4 MiB, single digits": (_keep_streaming, _longest_json("1")),
         "binary messages of 16 MiB": (_keep_streaming, np.column_stack(impulsive_system(1 << 20)).tobytes()),
         "restores of the largest filter": (_keep_putting, json.dumps(Filter(algorithm="rls", taps=512).snapshot())),
         "bodies of 200,000 numbers": (_keep_putting, json.dumps({"x": [0.12345678901234567] * 199_000})),

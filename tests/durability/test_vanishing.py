@@ -54,10 +54,11 @@ def scene(folder):
         server = cleanup.enter_context(Server(Path(folder), host="0.0.0.0", token=TOKEN))
         client = cleanup.enter_context(server.client())
         proxy_port = cleanup.enter_context(haproxy(server.url, server.url, host="0.0.0.0"))
-        for name in (*map(str, range(len(WRITERS))), "paused"):
+        for name in (*map(str, range(len(WRITERS))), "paused", "quiet"):
             client.create_session(id=name)
         paused = cleanup.enter_context(bare_stream(server.url, "paused", TOKEN))
         send_until_stuck(*paused, records(*pair(16384)))
+        cleanup.enter_context(bare_stream(f"http://127.0.0.1:{proxy_port}", "quiet", TOKEN))
         urls = [f"http://{NEAR}:{port}" for port in (server.port, proxy_port)]
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
         far = cleanup.enter_context(subprocess.Popen(["unshare", "-n", *MODULE, *urls], **pipes, bufsize=0))
@@ -74,7 +75,10 @@ def scene(folder):
             return len(seconds) == len(WRITERS)
 
         wait_until(all_are_free)
+        # Well past every time limit of the server and the proxy.
+        time.sleep(max(started + 50 - time.monotonic(), 0))
         assert client.session("paused")["streaming"]
+        assert client.session("quiet")["streaming"]
     print(json.dumps(seconds))
 
 

@@ -43,7 +43,8 @@ def senders_that_never_read(server, count, kind, share=1.0):
                 connection.sendall(frame)
 
     with ExitStack() as cleanup, server.client() as client:
-        query = {"format": "cf32" if kind == "json" else kind}
+        # With cs16, a message may have as many samples as JSON can hold.
+        query = {"format": "cs16" if kind == "json" else kind}
         streams = [
             cleanup.enter_context(bare_stream(server.url, client.create_session()["id"], **query)) for _ in range(count)
         ]

@@ -128,7 +128,8 @@ class _Stream:
         limit = self._size_limit(is_text)
         size = limit if size is None else size
         if is_text:
-            return 6 * size + (size <= limit) * (size // _LEAST_JSON_BYTES) * (self._sample_cost + _JSON_REPLY_BYTES)
+            samples = min(size // _LEAST_JSON_BYTES, self._max_records)
+            return 6 * size + (size <= limit) * samples * (self._sample_cost + _JSON_REPLY_BYTES)
         return 2 * size + (size <= limit) * (size // self._record_bytes) * self._sample_cost
 
     async def _decode(self, data: bytes | None, text: str) -> wire.Incoming:
