@@ -1,9 +1,11 @@
 """A job's slot, files and process: bounded, and gone when its caller or its server is."""
 
+import io
 import signal
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from http.client import HTTPResponse
 
@@ -11,6 +13,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+import scipy.io
 
 import steadytap
 from steadytap import simulation
@@ -193,3 +196,23 @@ def test_no_process_outlives_the_server(tmp_path, ending):
         until(lambda: all(map(is_gone, family)))
     with local_server(data_dir=tmp_path):
         assert list((tmp_path / "jobs").iterdir()) == []
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the processes' shares of memory")
+@pytest.mark.parametrize(("count", "status"), [(120_000_000, 413), (20_000_000, 422)], ids=["too long", "longest"])
+def test_a_small_upload_that_unpacks_to_very_much(count, status):
+    """The server and all its processes together stay within its budget and 300 MB."""
+    packed, peak = io.BytesIO(), 0
+    scipy.io.savemat(packed, {"x": np.zeros(count)}, do_compression=True)
+    files = dict.fromkeys("xd", ("a.mat", packed.getvalue()))
+    assert len(packed.getvalue()) < 1 << 20
+    with local_server() as server, ThreadPoolExecutor(1) as pool:
+        root = psutil.Process(server.process.pid)
+        answer = pool.submit(httpx.post, f"{server.url}/v1/identify", files=files, timeout=300, trust_env=False)
+        while not wait([answer], 0.01).done:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(one.memory_full_info().pss for one in (root, *root.children(recursive=True))))
+    print(f"peak of {peak / 1e6:.0f} MB")
+    assert answer.result().status_code == status, answer.result().text
+    assert peak < (1 << 30) + 300e6

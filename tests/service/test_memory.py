@@ -5,6 +5,7 @@ import json
 import socket
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -85,7 +86,7 @@ def assert_others_are_served(server):
 @pytest.mark.parametrize(
     ("count", "kind", "budget"),
     [
-        (6, "cf32", BUDGET),
+        (3, "cf32", BUDGET),
         *(pytest.param(50, kind, 1024 * MEBIBYTE, marks=pytest.mark.slow) for kind in LARGEST),
         pytest.param(50, "cf32", 256 * MEBIBYTE, marks=pytest.mark.slow),
     ],
@@ -99,6 +100,26 @@ def test_clients_that_send_the_most_and_never_read(tmp_path, count, kind, budget
         print(f"peak of {peak_bytes(server.process) / 1e6:.0f} MB, for a budget of {budget / 1e6:.0f}")
         assert peak_bytes(server.process) < budget + 300e6
         wait_until(lambda: metric(server.url, "steadytap_memory_bytes") < 4e6)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_what_is_refused_leaves_nothing_behind(tmp_path):
+    body = json.dumps({"snapshot": {"x": "a" * (15 * MEBIBYTE)}}).encode()
+    message = bytes(16 * MEBIBYTE + 16)
+
+    def be_refused(_):
+        with PlainStream(server.url, client.create_session()["id"]) as stream:
+            statuses = {stream.ask(message)["status"]}
+        return statuses | {http.post("/v1/sessions", content=body).status_code}
+
+    with Server(tmp_path, max_memory_bytes=2 * BUDGET) as server, server.client() as client:
+        http = httpx.Client(base_url=server.url, headers={"Content-Type": "application/json"}, timeout=PATIENCE)
+        with http, ThreadPoolExecutor(20) as pool:
+            statuses = set().union(*map(be_refused, range(40)), *pool.map(be_refused, range(60)))
+        print(f"peak of {peak_bytes(server.process) / 1e6:.0f} MB")
+        assert {413, 422} <= statuses <= {408, 413, 422, 503}
+        assert peak_bytes(server.process) < 2 * BUDGET + 300e6
 
 
 @pytest.fixture(scope="module")

@@ -72,10 +72,10 @@ class MeteredSocket(WebSocketsSansIOProtocol):
         finally:
             # The cost belongs to a route, which would keep its session in memory.
             self._finished, self.cost = True, self._reading_cost
-            if self.disconnected:
+            # A message half read, or a reply not yet sent, keeps its claim until the connection ends.
+            if self.disconnected or not (self._frame_rest or self.frames or self.transport.get_write_buffer_size()):
                 self._budget.release(self._claim)
-            else:
-                self._feed()
+            self._feed()
 
     def _check(self) -> None:
         self._timer = self.loop.call_later(_CHECK_SECONDS, self._check)

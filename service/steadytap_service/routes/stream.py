@@ -201,7 +201,7 @@ async def stream(socket: WebSocket, registry: Sessions, session_id: str) -> None
     if (session := await find_or_relay(socket, registry, session_id)) is None:
         return
     await accept(socket)
-    writer = None
+    writer = refusal = None
     try:
         options = StreamOptions.model_validate(dict(socket.query_params))
         writer = _Stream(socket, session, options, registry.settings.max_message_bytes)
@@ -209,15 +209,16 @@ async def stream(socket: WebSocket, registry: Sessions, session_id: str) -> None
         telemetry.log.info("stream opened", session=session.id, resumed=options.resume is not None)
         await writer.run()
     except (Refusal, ValueError) as error:
-        refusal = error if isinstance(error, Refusal) else Refusal(422, explain(error))
+        # A new one, since the traceback of the old would keep the refused message in memory.
+        refusal = Refusal(error.status, error.message) if isinstance(error, Refusal) else Refusal(422, explain(error))
         telemetry.log.info("stream refused", session=session.id, cause=refusal.message)
-        # The session is free before the client hears of it, so that it can connect again at once.
-        if writer:
-            await asyncio.shield(session.detach(writer))
-        await refuse(socket, refusal, samples=session.filter.samples)
     except (*GONE, asyncio.CancelledError):
         # A cancellation is how a shutdown ends a stream whose client does not read.
         pass
     finally:
+        # The session is free before the client hears of a refusal, so that it can connect again at once.
         if writer:
-            await asyncio.shield(session.detach(writer, 0 if writer.client else writer.lost))
+            await asyncio.shield(session.detach(writer, 0 if writer.client or refusal else writer.lost))
+    if refusal:
+        with suppress(asyncio.CancelledError):
+            await refuse(socket, refusal, samples=session.filter.samples)
