@@ -53,8 +53,17 @@ class Flow:
             pass
 
     async def process(self, chunk: Chunk) -> Output:
-        await self.send(chunk)
-        return await self.collect(wait=True)
+        """`send` and then `collect`, with fewer steps, since a short message's round trip is mostly overhead."""
+        self._check_open()
+        conversation = self.conversation
+        for message in conversation.messages_of(chunk):
+            if conversation.unanswered:
+                await self._submit(message)
+            else:
+                conversation.submit(message)
+        while conversation.unanswered:
+            await self._exchange(self._patience)
+        return conversation.take_all()
 
     async def flush(self) -> Output:
         self._check_open()

@@ -121,8 +121,7 @@ def serve(settings: Settings) -> None:
             ws_per_message_deflate=False,
             # A message a little too large gets our own error. Only a huge one is cut off by uvicorn.
             ws_max_size=2 * settings.max_message_bytes,
-            # Pings only keep proxies from closing an idle stream; deploy/haproxy.cfg counts on this interval.
-            ws_ping_interval=20,
+            # Pings only keep proxies from closing an idle stream.
             ws_ping_timeout=None,
             timeout_keep_alive=_IDLE_HTTP_SECONDS,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,

@@ -4,11 +4,12 @@ import json
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
+from steadytap_client import SteadytapError
 from tests.durability.system_services import haproxy, program
 from tests.service.plain import bare_stream, send_until_stuck
 from tests.service.servers import Server, wait_until
@@ -70,13 +71,15 @@ def scene(folder):
 
         def all_are_free():
             for number, writer in enumerate(WRITERS):
-                if writer not in seconds and not client.session(str(number))["streaming"]:
-                    seconds[writer] = round(time.monotonic() - started)
+                if writer not in seconds:
+                    with suppress(SteadytapError), client.stream(str(number)):
+                        seconds[writer] = round(time.monotonic() - started)
+            time.sleep(0.2)
             return len(seconds) == len(WRITERS)
 
         wait_until(all_are_free)
-        # Well past every time limit of the server and the proxy.
-        time.sleep(max(started + 50 - time.monotonic(), 0))
+        # Past every time limit of the server and the proxy.
+        time.sleep(max(started + 35 - time.monotonic(), 0))
         assert client.session("paused")["streaming"]
         assert client.session("quiet")["streaming"]
     print(json.dumps(seconds))

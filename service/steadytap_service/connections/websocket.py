@@ -13,7 +13,7 @@ from starlette.requests import HTTPConnection
 from starlette.websockets import WebSocketDisconnect
 from uvicorn._types import ASGIReceiveEvent
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import Frame
+from websockets.frames import Frame, apply_mask  # type: ignore[attr-defined]
 from websockets.http11 import Request
 
 from steadytap.protocol.wire import encode_text
@@ -23,7 +23,7 @@ from steadytap_service.connections.frames import BINARY, CONTINUATION, TEXT, rea
 from steadytap_service.connections.liveness import has_vanished
 
 _SCOPE_KEY = "steadytap.socket"
-_CHECK_SECONDS = 3
+_CHECK_SECONDS, _JAMMED_CHECKS = 3, 7
 _BUSY = encode_text(type="busy").encode()
 
 
@@ -32,12 +32,13 @@ class MeteredSocket(WebSocketsSansIOProtocol):
         super().__init__(**arguments)
         #: The memory that a message takes until its reply has left: given its bytes, if known, and whether it is text.
         self.cost: Callable[[int | None, bool], int] = self._reading_cost
-        self._budget, self._claim = budget, Claim(self._progress, self._abort)
+        self._budget, self._claim = budget, Claim(self._progress, self.abort)
         # So that uvicorn leaves the pausing to us.
         self.read_paused = True
         self._unread, self._position, self._counted_unread = b"", 0, 0
         self._frame_rest = self._received = self._reply_bytes = 0
         self._listening = self._waiting = self._paused = self._skipping = self._finished = False
+        self._backlog = self._backlog_checks = 0
         # Set only on a socket that is relayed, when there are bytes to pass on.
         self._relayed: asyncio.Event | None = None
 
@@ -79,13 +80,20 @@ class MeteredSocket(WebSocketsSansIOProtocol):
 
     def _check(self) -> None:
         self._timer = self.loop.call_later(_CHECK_SECONDS, self._check)
+        backlog = 0 if self.writable.is_set() else self.transport.get_write_buffer_size()
+        self._backlog, self._backlog_checks = backlog, self._backlog_checks + 1 if 0 < self._backlog <= backlog else 0
         if has_vanished(self.transport.get_extra_info("socket")):
             telemetry.log.info("a client's host has stopped answering")
-            self._abort()
+            self.abort()
         elif self._waiting and self.writable.is_set() and not (self.close_sent or self.transport.is_closing()):
             self.transport.write(server_header(TEXT, len(_BUSY)) + _BUSY)
 
-    def _abort(self) -> None:
+    @property
+    def is_jammed(self) -> bool:
+        """Whether the client has taken nothing of what waits for it, for some twenty seconds."""
+        return self._backlog_checks >= _JAMMED_CHECKS
+
+    def abort(self) -> None:
         self.transport.abort()
 
     def _progress(self) -> int | None:
@@ -104,11 +112,12 @@ class MeteredSocket(WebSocketsSansIOProtocol):
             self._feed()
         if self._counted_unread and self._budget.is_swamped:
             telemetry.EVICTIONS.inc()
-            self._abort()
+            self.abort()
         return None
 
     def resume_writing(self) -> None:
         super().resume_writing()
+        self._backlog = self._backlog_checks = 0
         if not self._relayed:
             self.loop.call_soon(self._feed)
 
@@ -121,6 +130,9 @@ class MeteredSocket(WebSocketsSansIOProtocol):
                     break
                 if held_back := not self._may_begin(*header):
                     break
+                if self._take_whole(data, position, header[2]):
+                    position, self._frame_rest = position + self._frame_rest, 0
+                    continue
             end = min(position + self._frame_rest, len(data))
             self._frame_rest -= end - position
             if not self._skipping:
@@ -143,6 +155,16 @@ class MeteredSocket(WebSocketsSansIOProtocol):
                     self._waiting = True
                     return False
         self._frame_rest = header_bytes + length
+        return True
+
+    def _take_whole(self, data: bytes, start: int, header_bytes: int) -> bool:
+        """The usual message is one binary frame that is all here. It needs no parser, which pays for the metering."""
+        body, end = start + header_bytes, start + self._frame_rest
+        is_usual = data[start] == 0x80 | BINARY and data[start + 1] > 0x7F and not (self.frames or self.close_sent)
+        if not is_usual or end > len(data) or end - body > self.config.ws_max_size:
+            return False
+        self._listening = False
+        self.queue.put_nowait({"type": "websocket.receive", "bytes": apply_mask(data[body:end], data[body - 4 : body])})
         return True
 
     def _granted(self) -> None:

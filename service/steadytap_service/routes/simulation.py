@@ -62,6 +62,7 @@ def _clean_period(signal: str) -> tuple[Complexes, Complexes]:
 
 class _Simulation:
     client: str | None = None
+    is_jammed = False
 
     def __init__(self, socket: WebSocket, signal: Literal["link", "channel"]) -> None:
         self._socket, self._signal, self._conditions = socket, signal, Conditions()

@@ -85,7 +85,13 @@ class _Stream:
                 if self._notices[kind] is message:
                     del self._notices[kind]
 
+    @property
+    def is_jammed(self) -> bool:
+        return self._metered.is_jammed
+
     def dismiss(self, reason: Refusal) -> None:
+        if self.is_jammed:
+            self._metered.abort()
         in_background(refuse(self._socket, reason, samples=self._session.filter.samples))
 
     async def run(self) -> None:

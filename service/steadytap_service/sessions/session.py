@@ -28,6 +28,8 @@ from steadytap_service.storage.store import Row
 class Writer(Protocol):
     client: str | None
 
+    @property
+    def is_jammed(self) -> bool: ...
     def notify(self, **message: Any) -> None: ...
     def dismiss(self, reason: Refusal) -> None: ...
 
@@ -200,7 +202,8 @@ class Session:
         """Make this the session's writer. `resume` is the epoch and the count of replies that it has."""
         async with self.saving, self.lock:
             self.check_open()
-            if self.writer and not (writer.client and writer.client == self.writer.client):
+            # Behind a proxy, a jam can be the only sign that a writer's host has vanished.
+            if self.writer and not (self.writer.is_jammed or (writer.client and writer.client == self.writer.client)):
                 raise Refusal(409, f"session {self.id!r} already has a writer; it takes one at a time")
             history = self.position.history
             if resume and (point := self.position.rewind_point(writer.client, *resume)):
