@@ -95,9 +95,10 @@ def test_a_relay_holds_back_a_client_that_does_not_read(cluster):
 @pytest.mark.slow
 def test_a_forwarded_change_whose_answer_is_lost_is_not_called_a_refusal(cluster, tmp_path):
     port = free_port()
+    proxy = CuttingProxy(f"http://127.0.0.1:{port}")
     with (
-        CuttingProxy(f"http://127.0.0.1:{port}") as proxy,
         Server(tmp_path, port=port, database_url=cluster.database.url, advertise_url=proxy.url) as owner,
+        proxy,
         owner.client() as at_owner,
         cluster.replicas[0].client() as at_other,
     ):
