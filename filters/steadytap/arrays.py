@@ -31,6 +31,15 @@ def as_samples(values: ArrayLike, name: str) -> Samples:
         return array.astype(np.complex64)
 
 
+def as_inputs(values: ArrayLike, inputs: int) -> Samples:
+    """`x` with a column for each of this many inputs, as one row that has the columns of each sample side by side."""
+    array = np.asarray(values)
+    if array.shape[1:] != (inputs,) and (array.ndim != 1 or inputs > 1):
+        wanted = "be one-dimensional" if inputs == 1 else f"have the shape (samples, {inputs})"
+        raise ValueError(f"x must {wanted} for inputs={inputs}, but its shape is {array.shape}")
+    return as_samples(array if array.ndim == 1 else array.reshape(-1), "x")
+
+
 def aligned_zeros(rows: int, columns: int, dtype: type[Scalar]) -> NDArray[Scalar]:
     """Zeros that start on a cache line, so that no vector store straddles two."""
     size = rows * columns * np.dtype(dtype).itemsize

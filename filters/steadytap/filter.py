@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from steadytap.adaptive.core import AdaptiveCore
 from steadytap.adaptive.predictor import Predictor
-from steadytap.arrays import Complexes, Samples, as_samples
+from steadytap.arrays import Complexes, Samples, as_inputs, as_samples
 from steadytap.config import FilterConfig
 from steadytap.config.filter import RETUNABLE
 from steadytap.config.ranges import MAX_GAP
@@ -73,7 +73,7 @@ class Filter:
 
     def __init__(self, config: FilterConfig | None = None, /, **settings: Any) -> None:
         if config is None or settings:
-            config = FilterConfig.model_validate((dict(config) if config else {}) | settings)
+            config = config.changed(**settings) if config else FilterConfig.model_validate(settings)
         self._start(config)
 
     def _start(self, config: FilterConfig) -> None:
@@ -88,13 +88,18 @@ class Filter:
         self._gaps = _Gaps()
 
     def process(self, x: ArrayLike, d: ArrayLike | None = None) -> Output:
-        """Take the next samples. A NaN in `d`, or no `d` at all, means: predict, and do not adapt."""
-        inputs = as_samples(x, "x")
+        """Take the next samples. A NaN in `d`, or no `d` at all, means: predict, and do not adapt.
+
+        With several `inputs`, `x` has a column for each.
+        """
+        config = self._engine.core.config
+        inputs = as_inputs(x, config.inputs)
         references = None if d is None else as_samples(d, "d")
-        if references is not None and self._engine.core.config.receiver:
+        if references is not None and config.receiver:
             raise ValueError("a receiver takes x alone: it makes its own reference")
-        if references is not None and len(references) != len(inputs):
-            raise ValueError(f"x has {len(inputs)} samples and d has {len(references)}; they must be equal")
+        if references is not None and len(references) * config.inputs != len(inputs):
+            count = len(inputs) // config.inputs
+            raise ValueError(f"x has {count} samples and d has {len(references)}; they must be equal")
         if self._gaps.pending:
             return Output.concatenate([self._close_gap(), self._engine.process(inputs, references)])
         return self._engine.process(inputs, references)
@@ -123,11 +128,11 @@ class Filter:
         """Change `step_size`, `kernel_width`, `forgetting_factor` or `frozen`. `None` makes one automatic."""
         if fixed := changes.keys() - set(RETUNABLE):
             raise ValueError(f"{min(fixed)} cannot change on a running filter; only {', '.join(RETUNABLE)} can")
-        self._engine.core.configure(FilterConfig.model_validate(dict(self.config) | changes))
+        self._adapter.configure(self.config.changed(**changes))
 
     def seed(self, weights: ArrayLike) -> None:
         """Start from known `weights`, and adapt gently from there. The filter needs an `input_scale`."""
-        self._engine.core.seed(weights)
+        self._adapter.seed(weights)
 
     def snapshot(self) -> dict[str, Any]:
         """The whole state, as a JSON-ready dict with a format version."""
@@ -166,6 +171,11 @@ class Filter:
         return self.restore, (self.snapshot(),)
 
     @property
+    def _adapter(self) -> Predictor | AdaptiveCore:
+        """What has the weights."""
+        return self._engine if isinstance(self._engine, Predictor) else self._engine.core
+
+    @property
     def config(self) -> FilterConfig:
         return self._engine.core.config
 
@@ -185,13 +195,16 @@ class Filter:
 
     @property
     def impulse_response(self) -> Complexes:
-        """The `h` of `d = convolve(x, h)`, from `delay` on. With nonlinear features, for small signals."""
-        return self._engine.core.impulse_response
+        """The `h` of `d = convolve(x, h)`, from `delay` on. With nonlinear features, for small signals.
+
+        Several inputs give a column each.
+        """
+        return self._adapter.impulse_response
 
     @property
     def weights(self) -> Complexes:
         """`[tap, channel]`, newest tap first, for the features of `x / input_scale`."""
-        return self._engine.core.weights
+        return self._adapter.weights
 
     @property
     def status(self) -> str:

@@ -17,7 +17,7 @@ DECISION_RECORD = np.dtype([*RECORD.descr, ("decision", "<c8")])
 # An error beyond this many kernel widths has about 1% of the weight, and counts as a rejected impulse.
 REJECTED_WIDTHS = 3.0
 
-EventType = Literal["lock", "unlock", "preamble", "gap", "rescale", "diverged"]
+EventType = Literal["lock", "unlock", "preamble", "gap", "rescale", "diverged", "delay"]
 
 
 @dataclass(frozen=True)

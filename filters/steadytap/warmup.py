@@ -12,6 +12,8 @@ def warm_filters() -> None:
     plain = steadytap.Filter(delay=1, taps=1, input_scale=1.0)
     plain.seed([[1]])
     plain.process(np.ones(2), np.ones(2))
+    plain.retune(step_size=0.1)
+    plain.process(np.ones(2), np.ones(2))
     steadytap.Filter.restore(plain.snapshot())
     receiver = steadytap.Filter(algorithm="rgklms", taps=2, receiver={})
     receiver.process(np.exp(0.5j * np.pi * np.random.default_rng(0).integers(4, size=512)))

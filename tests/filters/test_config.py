@@ -13,7 +13,7 @@ from steadytap.config.problems import explain
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"taps": 0}, "taps: must be a whole number from 1 to 4096, not 0"),
+        ({"taps": 0}, "taps: must be a whole number from 1 to 16384, not 0"),
         ({"taps": True}, "taps: must be a whole number"),
         ({"step_size": float("nan")}, "step_size: must be a number above 0"),
         ({"step_size": 2}, "below 2"),

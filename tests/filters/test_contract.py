@@ -50,9 +50,10 @@ def test_contract(settings):
     np.testing.assert_allclose(scaled.prediction * 2.0**12, whole.prediction, atol=1e-3)
 
     if adaptive.config.width != "none":
-        struck = through_json(adaptive)
-        errors = struck.process(x[:200], d[:200] + 1e4 * (np.arange(200) == 50)).error
-        assert nmse_db(errors[60:], d[60:200]) < -13
+        spared, struck = (
+            through_json(adaptive).process(x[:200], d[:200] + size * (np.arange(200) == 50)) for size in (0, 1e4)
+        )
+        assert nmse_db(struck.error[60:], spared.error[60:]) < 0.5
 
     learnt = adaptive.weights
     adaptive.retune(frozen=True)

@@ -8,7 +8,7 @@ from steadytap import simulation
 
 RECEIVER = {"receiver": {"constellation": "qpsk", "sample_rate": 4, "symbol_rate": 1}}
 # So much work for each sample that a message of a few thousand keeps a core busy.
-HEAVY = {"algorithm": "rls", "taps": 256}
+HEAVY = {"forgetting_factor": 0.9999, "algorithm": "rls", "taps": 256}
 
 
 @cache

@@ -84,7 +84,7 @@ def test_memory_is_taken_from_unused_sessions_only(small):
         with refused(429, f"{MEMORY} bytes of memory"):
             small.session(ids[2])
         with refused(429, f"{MEMORY} bytes of memory"):
-            small.restore(ids[0], Filter(taps=200).snapshot())
+            small.restore(ids[0], Filter(taps=23).snapshot())
         small.delete(ids[2])
 
 

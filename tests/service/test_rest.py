@@ -157,8 +157,8 @@ def test_an_identified_model_seeds_a_session(client):
 @pytest.mark.parametrize(
     ("settings", "field", "text"),
     [
-        ({"taps": 0}, ["taps"], "from 1 to 4096, not 0"),
-        ({"taps": True}, ["taps"], "from 1 to 4096"),
+        ({"taps": 0}, ["taps"], "from 1 to 16384, not 0"),
+        ({"taps": True}, ["taps"], "from 1 to 16384"),
         ({"tapz": 3}, ["tapz"], "not a known field"),
         ({"algorithm": "lms"}, ["algorithm"], "'mccc-cvkw'"),
         ({"receiver": {"rolloff": 2}}, ["receiver", "rolloff"], "from 0.05 to 1, not 2"),

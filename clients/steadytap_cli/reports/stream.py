@@ -26,7 +26,7 @@ def write_stream_report(
     sheet.constellation("Before", views["before"], "unit power" if is_receiver else "units of x")
     sheet.constellation("After", views["after"], "unit power" if is_receiver else "units of d")
     sheet.errors(history.points, "symbols" if is_receiver else "samples")
-    sheet.taps(views["taps"], views["tap_unit"], history.config.delay)
+    sheet.taps(views["taps"], views["tap_unit"], views["delay"])
     sheet.spectra("Frequency response", "Gain (dB)", {"filter": gain})
     sheet.spectra("Input spectrum", "Power (dB)", {"x": spectrum_view(history.inputs, rate)})
     sheet.save(name, f"Steadytap: {source.name}", summary)

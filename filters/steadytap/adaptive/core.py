@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from steadytap.adaptive.kernels.features import expand, refresh_line
 from steadytap.adaptive.kernels.level import LEVEL_PERIODS
 from steadytap.adaptive.kernels.loop import apply_settings, start_from_weights
-from steadytap.adaptive.kernels.state import LARGEST, PERIOD, SEGMENT, Core, Lane, Settings, State
-from steadytap.arrays import Complexes, Floats, Samples, aligned_zeros, as_samples
+from steadytap.adaptive.kernels.state import LARGEST, PERIOD, SEGMENT, Core, Pause, SampleLoop, Settings, State
+from steadytap.arrays import Complexes, Flags, Floats, Samples, aligned_zeros, as_samples
 from steadytap.compiler.record import new
-from steadytap.compiler.simd import LANES
+from steadytap.compiler.simd import LANES, WIDE
 from steadytap.config import FilterConfig
 from steadytap.config.choices import Features, Update, Width, code_of
+from steadytap.config.filter import MAX_RECURSIVE_WEIGHTS
 from steadytap.config.terms import (
     MAX_FACTORS,
     UNIT_KERNEL_PARAMETER,
@@ -29,8 +30,8 @@ from steadytap.config.terms import (
 from steadytap.output import Event
 from steadytap.state.working import Parts
 
-# The automatic step's range. An equalizer that follows its own decisions must stay closer to its solution.
-_STEPS, _EQUALIZER_STEPS = (0.5, 0.001), (0.2, 0.004)
+# The range of an equalizer's step. It follows its own decisions, and so must stay close to its solution.
+_FIRST_STEP, _LAST_STEP = 0.2, 0.004
 # Samples for each weight behind a model that seeds a filter.
 _SETTLED_AGE = 200
 
@@ -42,6 +43,11 @@ def _given_scale(config: FilterConfig) -> float:
     return config.input_scale or (1.0 if config.receiver else 0.0)
 
 
+def is_short(config: FilterConfig) -> bool:
+    """Whether a matrix over all the weights is affordable, and better than working frequency by frequency."""
+    return config.taps <= 128 and config.weight_count <= MAX_RECURSIVE_WEIGHTS
+
+
 def _allocate(config: FilterConfig) -> Core:
     terms = list_terms(config)
     factors = np.full((len(terms), MAX_FACTORS, 3), -1, np.int64)
@@ -51,7 +57,6 @@ def _allocate(config: FilterConfig) -> Core:
     padded = -(-size // LANES) * LANES
     memory = config.taps + (config.cross_lags if config.cross_degree else 0)
     frame = size // config.taps
-    first_step, last_step = _EQUALIZER_STEPS if config.receiver else _STEPS
     settings = new(
         Settings,
         basis=code_of(Features, "linear" if is_linear(config) else config.features),
@@ -59,32 +64,33 @@ def _allocate(config: FilterConfig) -> Core:
         base_channels=count_base_channels(config),
         channels=count_base_channels(config) + len(terms),
         inputs=inputs,
+        columns=config.inputs,
         frame=frame,
         memory=memory,
         weights=size,
-        scale_free=is_linear(config) and not config.dc,
+        scale_free=is_linear(config),
+        constant=config.dc,
         input_scale=_given_scale(config),
         width_rule=code_of(Width, config.width),
         update=code_of(Update, config.update),
-        first_step=first_step,
-        last_step=last_step,
+        first_step=_FIRST_STEP,
+        last_step=_LAST_STEP,
         # A receiver stops learning after one bad period, and so would never see a second.
         diverging_periods=1 if config.receiver else 8,
     )
-    recursive = config.update == "recursive"
-    main, challenger = (new(Lane, forgetting=1, width=np.inf) for _ in range(2))
+    recursive = config.update == "recursive" or (is_short(config) and not config.receiver)
     line_inputs, targets = np.zeros((memory + SEGMENT) * inputs, np.complex64), np.zeros(SEGMENT, np.complex64)
     return Core(
         settings=settings,
         state=new(State, quiet=memory),
-        main=main,
-        challenger=challenger,
+        main=new(SampleLoop, forgetting=1, width=np.inf),
+        pause=new(Pause),
         weights=aligned_zeros(2, padded, np.float32),
-        challenger_weights=aligned_zeros(2, padded, np.float32),
         padding_mask=(np.arange(LANES) >= padded - size).astype(np.float32).reshape(1, LANES),
         inputs=line_inputs,
         input_parts=line_inputs.view(np.float32).reshape(1, -1),
-        line=aligned_zeros(2, LANES + (memory + SEGMENT) * frame, np.float32),
+        # Vectors reach a little past both ends.
+        line=aligned_zeros(2, LANES + (memory + SEGMENT) * frame + WIDE, np.float32),
         factors=factors,
         coefficients=np.array([term.coefficient for term in terms], np.float32),
         levels=np.zeros(LEVEL_PERIODS),
@@ -92,9 +98,8 @@ def _allocate(config: FilterConfig) -> Core:
         scratch=aligned_zeros(4, padded * recursive, np.float64),
         references=np.zeros(SEGMENT, np.complex64),
         targets=targets,
-        target_parts=targets.view(np.float32),
-        squares=np.zeros((2, PERIOD), np.float32),
-        unheard=np.zeros((PERIOD, 5), np.float32),
+        target_parts=targets.view(np.float32).reshape(1, -1),
+        squares=np.zeros((1, PERIOD), np.float32),
     )
 
 
@@ -113,6 +118,13 @@ class AdaptiveCore:
         settings, state = self.memory.settings, self.memory.state
         if settings.step_size != (config.step_size or 0):
             state.diverged = False
+        if settings.kernel_width and not config.kernel_width:
+            # A width that sets itself is taken from the first measurement.
+            self.memory.main.measured = min(self.memory.main.measured, 1)
+        self.memory.pause.active &= not settings.automatic and (config.step_size, config.forgetting_factor) != (
+            None,
+            None,
+        )
         settings.step_size = config.step_size or 0
         settings.forgetting_factor = config.forgetting_factor or 0
         settings.kernel_width = config.kernel_width or 0
@@ -147,24 +159,42 @@ class AdaptiveCore:
         """Adapt as if the present weights had been learnt from this many samples, with this error if known."""
         start_from_weights(self.memory, float(samples), float(error_rms))
 
+    def restart_inverse(self, samples: float) -> None:
+        """After the weights have been replaced: let the recursive update trust them as it would this many samples."""
+        self.memory.inverse[:] = 0
+        self.memory.state.seeded_age = samples / max(1.0, samples * (1 - (self.config.forgetting_factor or 1)))
+
+    def start_over(self) -> None:
+        self.memory.weights[:] = 0
+        self.memory.state.explains = self.memory.pause.active = False
+        self.restart_from(samples=0)
+
+    @property
+    def constant_channels(self) -> Flags:
+        """Which columns of `weights` belong to the constant feature."""
+        settings = self.memory.settings
+        return np.array((np.arange(settings.frame) % settings.channels == settings.channels - 1) & self.config.dc)
+
     @property
     def impulse_response(self) -> Complexes:
         """The response to a small signal: the weights of the features that are linear near zero."""
         settings = self.memory.settings
         frames = self.weights[:, : settings.inputs * settings.channels].reshape(self.config.taps, settings.inputs, -1)
-        channels = frames[:, ::-1].reshape(-1, settings.channels) / (self.memory.state.scale or 1.0)
+        # Several inputs give a column each. An equalizer's are successive samples of one, the newest last.
+        channels = frames if settings.columns > 1 else frames[:, ::-1].reshape(-1, settings.channels)
+        channels = channels / (self.memory.state.scale or 1.0)
         if not settings.split:
-            return np.array(channels[:, 0])
+            return np.array(channels[..., 0])
         if self.config.order == 0:
-            return np.zeros(len(channels), np.complex128)
+            return np.zeros(channels.shape[:-1], np.complex128)
         # A real input leaves the weights of Im u at zero, and then Re u carries the whole response.
-        of_real, of_imag = channels[:, 2:4].T * sqrt(2 * UNIT_KERNEL_PARAMETER)
+        of_real, of_imag = (channels[..., channel] * sqrt(2 * UNIT_KERNEL_PARAMETER) for channel in (2, 3))
         return np.array((of_real - 1j * of_imag) / 2 if of_imag.any() else of_real)
 
     def clear_line(self) -> None:
         """Empty the delay line, and learn nothing until it has filled again."""
         memory = self.memory
-        memory.inputs[: memory.settings.memory + memory.state.outputs % SEGMENT] = 0
+        self.delay_line[:] = 0
         memory.state.hold = memory.settings.memory - 1
         refresh_line(memory)
 
@@ -173,9 +203,10 @@ class AdaptiveCore:
         memory = self.memory
         memory.state.outputs = outputs
         memory.inputs[:] = memory.line[:] = 0
-        memory.squares[:] = np.inf
-        for lane in (memory.main, memory.challenger):
-            lane.count = lane.imaginary = lane.error_energy = lane.reference_energy = lane.feature_energy = 0
+        memory.squares[:], memory.targets[:] = np.inf, np.nan
+        main = memory.main
+        main.count = main.imaginary = main.error_energy = main.reference_energy = main.feature_energy = 0
+        main.error_real = main.error_imag = 0
         refresh_line(memory)
 
     @property
@@ -193,7 +224,7 @@ class AdaptiveCore:
     def feedback_line(self) -> Floats:
         """The past decisions in the delay line, one for each frame; empty without decision feedback."""
         settings = self.memory.settings
-        fed_back = self.memory.line[:, LANES + settings.frame - 1 :: settings.frame]
+        fed_back = self.memory.line[:, LANES + settings.frame - 1 : -WIDE : settings.frame]
         return fed_back if settings.frame > settings.inputs * settings.channels else fed_back[:, :0]
 
     def divergence(self) -> str | None:
@@ -224,14 +255,14 @@ class AdaptiveCore:
         return {
             "filter": memory.state,
             "main": memory.main,
-            "challenger": memory.challenger,
+            "pause": memory.pause,
             "weights": memory.weights[:, -size:],
-            "challenger_weights": memory.challenger_weights[:, -size:],
             "inputs": memory.inputs,
             "feedback": self.feedback_line,
+            "targets": memory.targets,
             "levels": memory.levels,
             "squares": memory.squares,
-            "inverse": memory.inverse[:, -size:],
+            "inverse": memory.inverse,
         }
 
     def resume(self) -> bool:

@@ -5,24 +5,26 @@ from math import inf, isclose
 import numpy as np
 
 from steadytap.adaptive.core import AdaptiveCore
+from steadytap.adaptive.kernels.control import EXPLAINED
 from steadytap.adaptive.kernels.features import refresh_line
 from steadytap.adaptive.kernels.level import LEVEL_PERIODS
 from steadytap.adaptive.kernels.loop import apply_settings
 from steadytap.adaptive.kernels.state import DIVERGED, NO_EVENT, PERIOD, RESCALED, SMALLEST
+from steadytap.arrays import Complexes
 from steadytap.state.errors import require
 from steadytap.state.learnt import Adaptation
 
 _EVENTS = {None: NO_EVENT, "rescale": RESCALED, "diverged": DIVERGED}
 
 
-def save_adaptation(core: AdaptiveCore) -> Adaptation:
-    state, main, weights = core.memory.state, core.memory.main, core.weights
+def save_adaptation(core: AdaptiveCore, weights: Complexes | None = None, samples: float | None = None) -> Adaptation:
+    """`weights` and the `samples` behind them take the place of the core's own."""
+    state, main = core.memory.state, core.memory.main
     measured = state.periods * PERIOD
     return Adaptation.of(
-        weights=weights,
+        weights=core.weights if weights is None else weights,
         input_scale=state.scale or None,
-        samples_behind_weights=state.age if core.memory.settings.automatic else max(state.age, measured),
-        retention=1 / (1 + max(state.wins, 0)),
+        samples_behind_weights=state.age if samples is None else samples,
         error_spread=main.spread if main.measured else None,
         kernel_width=main.width if main.width < inf else None,
         delay_line=core.delay_line,
@@ -32,6 +34,7 @@ def save_adaptation(core: AdaptiveCore) -> Adaptation:
         unreported_event=next(name for name, code in _EVENTS.items() if code == state.event),
         samples_measured=measured,
         feature_power=state.feature_power,
+        working_power=core.memory.pause.working_power,
         error_power=state.error_power,
         reference_power=state.reference_power,
         robust_error_power=state.calm_error_power,
@@ -52,7 +55,7 @@ def _check(core: AdaptiveCore, saved: Adaptation) -> None:
         "filter.input_scale",
         f"must be {given_scale:.9g} for these settings",
     )
-    longest = settings.memory + max(config.delay, 0)
+    longest = settings.memory + (config.max_delay if config.delay == "auto" else max(config.delay, 0))
     require(saved.blind_outputs <= longest, "filter.blind_outputs", f"must be at most {longest} for these settings")
     require(config.step_size or not saved.diverged, "filter.diverged", "must be false without a step_size")
     require(
@@ -69,7 +72,7 @@ def load_adaptation(core: AdaptiveCore, saved: Adaptation, outputs: int) -> None
     line = core.delay_line
     line[:] = np.concatenate([np.zeros_like(line), saved.delay_line])[-len(line) :]
     heard = np.flatnonzero(np.abs(line.real) + np.abs(line.imag) >= SMALLEST)
-    state.quiet = len(line) - 1 - int(heard.max(initial=-1))
+    state.quiet = (len(line) - 1 - int(heard.max(initial=-1))) // core.config.inputs
     state.hold, main.rejected = saved.blind_outputs, saved.rejected
     state.diverged, state.event = saved.diverged, _EVENTS[saved.unreported_event]
 
@@ -80,9 +83,10 @@ def load_adaptation(core: AdaptiveCore, saved: Adaptation, outputs: int) -> None
     # A scale that has stood must not be taken for a first guess, which is given up more readily.
     state.levels_seen, memory.levels[:] = min(state.periods, LEVEL_PERIODS), state.scale**2
 
-    state.age, state.wins = saved.samples_behind_weights, 1 / saved.retention - 1
-    forgotten = 1 - (core.config.forgetting_factor or 1)
-    state.seeded_age = state.age / max(1.0, state.age * forgotten)
+    state.age = saved.samples_behind_weights
+    state.explains = 0 < state.calm_error_power < EXPLAINED * state.calm_reference_power
+    memory.pause.working_power = max(saved.working_power, state.feature_power)
+    core.restart_inverse(state.age)
     main.width = saved.kernel_width or inf
     main.spread = saved.error_spread or 0.0
     # A fixed width is set from the first measurement, and kept from the second on.

@@ -73,8 +73,12 @@ def signal_views(
         "before": before,
         "after": output.prediction[-points:],
         "taps": np.abs(response).astype(np.float32),
-        "delay": config.delay,
-        "tap_unit": "half symbols" if config.inputs_per_output > 1 else "symbols" if receiver else "samples",
+        "delay": 0 if config.delay == "auto" else config.delay,
+        "tap_unit": "half symbols"
+        if receiver and config.inputs_per_output > 1
+        else "symbols"
+        if receiver
+        else "samples",
         "response": response_view(response, tap_rate),
         "spectrum": spectrum_view(x[-_SPECTRUM_SAMPLES:], receiver.sample_rate if receiver else None),
     }

@@ -38,6 +38,11 @@ def inline(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+def view(function: Function) -> Function:
+    """A function that returns part of an array, which numba allows only where it pastes the function's text in."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 def routine(function: Function) -> Function:
     """A compiled function that only other compiled functions call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))

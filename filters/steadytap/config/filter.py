@@ -1,6 +1,6 @@
 """A filter's settings."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -17,11 +17,15 @@ from steadytap.config.ranges import (
     within,
 )
 from steadytap.config.receiver import ReceiverConfig
-from steadytap.config.terms import count_channels
+from steadytap.config.terms import count_channels, is_linear
 
+MAX_TAPS = 16384
+MAX_INPUTS = 16
 MAX_WEIGHTS = 8192
+MAX_LINEAR_WEIGHTS = 65536
 MAX_RECURSIVE_WEIGHTS = 512
 MAX_CHANNELS = 256
+_PARTS = ("features", "width", "update")
 RETUNABLE = ("step_size", "kernel_width", "forgetting_factor", "frozen")
 
 
@@ -38,10 +42,14 @@ class FilterConfig(BaseModel):
     """The rule for the correntropy width, in place of the algorithm's."""
     update: Update = "normalized"
     """The update rule, in place of the algorithm's."""
-    taps: Annotated[int, *within(1, 4096)] = 16
+    taps: Annotated[int, *within(1, MAX_TAPS)] = 16
     """Length of the delay line: in samples, or in symbols for a receiver."""
-    delay: Annotated[int, *within(-MAX_DELAY, MAX_DELAY)] = 0
-    """`d[n] = sum h[k] x[n - delay - k]`. A negative delay holds `d` back, as an equalizer needs."""
+    inputs: Annotated[int, *within(1, MAX_INPUTS)] = 1
+    """Columns of `x`: reference antennas or transmitters, each with `taps` of its own."""
+    delay: Annotated[int | Literal["auto"], *within(-MAX_DELAY, MAX_DELAY, word="auto")] = 0
+    """`d[n] = sum h[k] x[n - delay - k]`. A negative delay holds `d` back, as an equalizer needs. `auto` finds it."""
+    max_delay: Annotated[int, *within(1, MAX_DELAY)] = 8192
+    """How far either way an automatic delay may go."""
     step_size: StepSize | None = None
     """The step of the gradient or normalized update. A normalized step is below 2."""
     forgetting_factor: ForgettingFactor | None = None
@@ -76,13 +84,18 @@ class FilterConfig(BaseModel):
             return given
         algorithm = given.get("algorithm", "mccc-cvkw")
         parts = next((parts for name, parts in ALGORITHMS.items() if name == algorithm), ())
-        named = zip(("features", "width", "update"), parts, strict=False)
+        named = zip(_PARTS, parts, strict=False)
         return given | {name: part for name, part in named if given.get(name) is None}
+
+    def changed(self, **changes: Any) -> Self:
+        """These settings with some replaced. A new `algorithm` brings its own three parts."""
+        parts = dict.fromkeys(_PARTS) if "algorithm" in changes else {}
+        return self.model_validate(dict(self) | parts | changes)
 
     @property
     def inputs_per_output(self) -> int:
         """How many inputs the delay line moves by for each output: two in a fractionally spaced equalizer."""
-        return 2 if self.receiver and self.receiver.samples_per_symbol > 1 else 1
+        return 2 if self.receiver and self.receiver.samples_per_symbol > 1 else self.inputs
 
     @property
     def weight_count(self) -> int:
@@ -119,6 +132,10 @@ class FilterConfig(BaseModel):
                 )
         if self.receiver and self.delay:
             raise ValueError(f"delay must be 0 with a receiver, which finds it itself, not {self.delay}")
+        if self.receiver and self.inputs > 1:
+            raise ValueError(f"inputs must be 1 with a receiver, not {self.inputs}")
+        if self.delay != "auto" and self.max_delay != FilterConfig.model_fields["max_delay"].default:
+            raise ValueError(f"max_delay needs delay='auto', but delay is {self.delay}")
         if self.receiver and self.taps > 128:
             raise ValueError(f"taps must be from 1 to 128 symbols with a receiver, not {self.taps}")
         return self
@@ -129,10 +146,11 @@ class FilterConfig(BaseModel):
             raise ValueError(
                 f"these settings give more than {MAX_CHANNELS} features for each tap; lower cross_degree or cross_lags"
             )
-        limit = MAX_RECURSIVE_WEIGHTS if self.update == "recursive" else MAX_WEIGHTS
+        limit = MAX_LINEAR_WEIGHTS if is_linear(self) else MAX_WEIGHTS
+        limit = MAX_RECURSIVE_WEIGHTS if self.update == "recursive" else limit
         if self.weight_count > limit:
             raise ValueError(
                 f"{self.taps} taps of these features make {self.weight_count} weights, and the "
-                f"{self.update} update takes 1 to {limit}; lower taps or order"
+                f"{self.update} update takes 1 to {limit}; lower taps, inputs or order"
             )
         return self

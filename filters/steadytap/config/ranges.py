@@ -10,19 +10,25 @@ MAX_DELAY = 1 << 20
 MAX_GAP = 1 << 50
 
 
-def within(low: float, high: float, *, open_low: bool = False) -> tuple[Any, WrapValidator]:
-    """Annotations for a number's range, whose error gives the value and both ends of the range."""
+def within(low: float, high: float, *, open_low: bool = False, word: str | None = None) -> tuple[Any, WrapValidator]:
+    """Annotations for a number's range, whose error gives the value and both ends of the range.
+
+    `word` is allowed in place of a number.
+    """
 
     def check(value: Any, parse: Callable[[Any], Any]) -> Any:
         try:
-            if not isinstance(value, bool):
-                return parse(value)
+            if not isinstance(value, bool) and ((parsed := parse(value)) == word or low <= parsed <= high):
+                return parsed
         except PydanticError:
             pass
         kind = "a whole number" if isinstance(low, int) else "a number"
         span = f"above {low:g} and at most {high:g}" if open_low else f"from {low:.10g} to {high:.10g}"
-        raise ValueError(f"must be {kind} {span}, not {str(value)[:40]}")
+        other = f", or {word!r}" if word else ""
+        raise ValueError(f"must be {kind} {span}{other}, not {str(value)[:40]}")
 
+    if word:
+        return Field(json_schema_extra={"minimum": low, "maximum": high}), WrapValidator(check)
     return (Field(gt=low, le=high) if open_low else Field(ge=low, le=high)), WrapValidator(check)
 
 

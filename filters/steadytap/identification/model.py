@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from steadytap.adaptive.core import AdaptiveCore
 from steadytap.arrays import Complexes, Samples, as_samples
 from steadytap.config import FilterConfig
+from steadytap.config.choices import ALGORITHMS
 from steadytap.config.ranges import Level
 from steadytap.config.receiver import Coordinate
 from steadytap.config.terms import count_channels
@@ -81,7 +82,12 @@ class Model:
 
     def filter(self, **changes: Any) -> Filter:
         """A streaming filter that starts as this model and adapts from there. It has no carrier offset."""
-        seeded = Filter(self.config, **({"delay": self.delay, "dc": self.dc != 0} | changes))
+        kept = {"delay": self.delay, "dc": self.dc != 0, "features": self.config.features}
+        seeded = Filter(self.config, **(kept | changes))
+        if "algorithm" in changes and ALGORITHMS[changes["algorithm"]][0] not in ("linear", self.config.features):
+            raise ValueError(
+                f"algorithm {changes['algorithm']} has other features than this model's, {self.config.features}"
+            )
         constant = np.full((self.config.taps, int(seeded.config.dc)), self.dc / np.sqrt(self.config.taps))
         seeded.seed(np.hstack([self.weights, constant]))
         return seeded

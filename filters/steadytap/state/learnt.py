@@ -98,8 +98,7 @@ class Adaptation(Section):
 
     weights: Weights  # as `Filter.weights`: [tap, channel], newest tap first, for the features of x / input_scale
     input_scale: Annotated[float | None, Field(ge=1e-15, le=1e15)]  # None until there has been a signal
-    samples_behind_weights: Amount  # since the system last changed; the fewer, the larger the automatic step
-    retention: Annotated[float, Field(ge=0.01, le=1)]  # what each sample adds to those: less on a system that moves
+    samples_behind_weights: Amount  # since the system last changed; the fewer, the sooner the weights move
     error_spread: Level  # the errors' rms, with impulses set aside; None until it is measured
     kernel_width: Level  # a rule that derives its width from the spread or from a setting does so again
     delay_line: Signal  # the inputs that the next outputs still depend on
@@ -110,10 +109,28 @@ class Adaptation(Section):
     # Running means, and how many samples have gone into them.
     samples_measured: Count
     feature_power: Amount  # of the whole feature vector
+    working_power: Amount = 0.0  # the same, before any pause
     error_power: Amount
     reference_power: Amount
     robust_error_power: Amount  # without impulses
     robust_reference_power: Amount
+
+
+class Motion(Section):
+    """How the automatic update has found the system to move. The carrier's phase is in the weights."""
+
+    drift: Amount = 0.0  # the variance that each weight gains with each sample
+    carrier_offset: Annotated[float, Field(ge=-0.5, le=0.5)] = 0.0  # cycles a sample
+    samples_behind_carrier: Amount = 0.0
+    clock_offset_ppm: Annotated[float, Field(ge=-1e3, le=1e3)] = 0.0
+    samples_behind_clock: Amount = 0.0
+    # With `dc`: the part of the constant that does not turn with the carrier.
+    constant_real: Coordinate = 0.0
+    constant_imag: Coordinate = 0.0
+
+
+class FoundDelay(Section):
+    samples: Annotated[int, Field(ge=-(1 << 20), le=1 << 20)]
 
 
 class Oscillator(Section):
@@ -165,5 +182,7 @@ class Reception(Section):
 class Learnt(Section):
     counters: Counters
     filter: Adaptation
+    motion: Motion | None = None
+    found_delay: FoundDelay | None = None
     held: RawSamples  # of `x` for a positive delay, and of `d` for a negative one
     receiver: Reception | None

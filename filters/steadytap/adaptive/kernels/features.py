@@ -67,8 +67,9 @@ def _write_base(core: Core, at: int, real: float, imag: float) -> None:
 def _place_of(core: Core, index: int) -> int:
     """Where in `line` the features of `inputs[index]` start."""
     settings = core.settings
-    odd = index & (settings.inputs - 1)
-    return LANES + (index >> (settings.inputs - 1)) * settings.frame + odd * settings.channels
+    # An equalizer has one or two inputs to a frame, and perhaps a fed-back decision after them.
+    fed_back = settings.frame - settings.inputs * settings.channels
+    return LANES + index * settings.channels + fed_back * (index >> (settings.inputs - 1))
 
 
 @inline
@@ -80,7 +81,7 @@ def _write_terms(core: Core, index: int) -> None:
             lag = core.factors[term, factor, 0]
             if lag < 0:
                 break
-            source = _place_of(core, max(index - lag, 0)) + core.factors[term, factor, 1]
+            source = _place_of(core, max(index - lag * core.settings.columns, 0)) + core.factors[term, factor, 1]
             value = c64(complex(line[0, source], line[1, source]))
             if core.factors[term, factor, 2] == CONJUGATE:
                 value = value.conjugate()

@@ -36,22 +36,27 @@ def _all_ordinary(inputs: Samples, reference_parts: Floats) -> bool:
 def _screen(core: Core, count: int) -> int:
     """Clean the new samples one by one, and take the target from those that must not be learnt from."""
     state, memory, first = core.state, core.settings.memory, core.state.outputs % SEGMENT
-    inputs, references, targets = core.inputs[memory + first :], core.references[first:], core.targets[first:]
+    columns, references, targets = core.settings.columns, core.references[first:], core.targets[first:]
     for i in range(count):
-        valid, known = is_valid(inputs[i]), is_valid(targets[i])
-        if valid and state.scale == 0 and not _is_silent(inputs[i]):
+        inputs = core.inputs[(memory + first + i) * columns :][:columns]
+        valid, silent, loudest = True, True, f32(0)
+        for value in inputs:
+            valid, silent = valid & is_valid(value), silent & _is_silent(value)
+            loudest = max(loudest, power_of(value))
+        if valid and state.scale == 0 and not silent:
             # The first signal sets the scale, which the outputs before it must not see.
             if i > 0:
-                inputs[i:count] = 0
+                core.inputs[(memory + first + i) * columns :] = 0
                 return i
-            set_scale(core, sqrt(power_of(inputs[i])))
-        missing = isnan(targets[i].real) or isnan(targets[i].imag)
+            set_scale(core, sqrt(loudest))
+        known, missing = is_valid(targets[i]), isnan(targets[i].real) or isnan(targets[i].imag)
         state.invalid += not (valid and (known or missing))
         if not valid:
-            inputs[i], state.hold = 0, max(state.hold, memory)
-        if abs(inputs[i].real) + abs(inputs[i].imag) < f32(SMALLEST / 1000):
-            inputs[i] = 0
-        state.quiet = state.quiet + 1 if _is_silent(inputs[i]) else 0
+            state.hold = max(state.hold, memory)
+        for k in range(columns):
+            if not valid or abs(inputs[k].real) + abs(inputs[k].imag) < f32(SMALLEST / 1000):
+                inputs[k] = 0
+        state.quiet = state.quiet + 1 if silent or not valid else 0
         references[i] = targets[i] if known else c64(complex(nan, nan))
         if not known or state.hold > 0 or state.quiet >= memory:
             targets[i] = complex(nan, nan)
@@ -61,24 +66,32 @@ def _screen(core: Core, count: int) -> int:
 
 @inline
 def admit(core: Core, x: Samples, d: Samples) -> int:
-    """Move samples into the delay line, up to the end of the segment. Returns how many it took."""
+    """Move samples into the delay line, up to the end of the segment. Returns how many it took.
+
+    `x` has the columns of each sample side by side.
+    """
     state, first, slot = core.state, core.state.outputs % SEGMENT, slot_of(core, core.state.outputs)
-    count = min(len(x), SEGMENT - first)
-    inputs, targets = core.inputs[slot : slot + count], core.targets[first : first + count]
+    count, columns = min(len(d), SEGMENT - first), core.settings.columns
+    inputs, targets = core.inputs[slot * columns : (slot + count) * columns], core.targets[first : first + count]
     for i in range(len(inputs)):
-        inputs[i], targets[i] = x[i], d[i]
+        inputs[i] = x[i]
+    for i in range(len(targets)):
+        targets[i] = d[i]
     settled = state.scale > 0 and state.hold == 0
-    if settled and _all_ordinary(inputs, core.target_parts[2 * first : 2 * (first + count)]):
+    if settled and _all_ordinary(inputs, core.target_parts[0, 2 * first : 2 * (first + count)]):
         state.quiet = 0
     else:
         count = _screen(core, count)
-    write_features(core, slot, slot + count)
+    write_features(core, slot * columns, (slot + count) * columns)
     return count
 
 
 @kernel
-def hold_back(ring: Samples, position: int, samples: Samples, delayed: Samples) -> None:
-    """Delay `samples` by the length of `ring`."""
+def hold_back(ring: Samples, position: int, lag: int, samples: Samples, delayed: Samples) -> None:
+    """Write `samples` into `ring` from `position` on, and read them `lag` later. `lag` is at most its length."""
+    behind = (position - lag) % len(ring)
     for i in range(len(samples)):
-        delayed[i], ring[position] = ring[position], samples[i]
+        delayed[i] = ring[behind] if lag > 0 else samples[i]
+        ring[position] = samples[i]
         position = position + 1 if position + 1 < len(ring) else 0
+        behind = behind + 1 if behind + 1 < len(ring) else 0

@@ -31,11 +31,13 @@ class Settings(Record):
     split: bool  # real and imaginary parts have features of their own
     base_channels: int
     channels: int  # features of one input
-    inputs: int  # inputs for each output
+    inputs: int  # for each output: successive samples in an equalizer, else one from each column of x
+    columns: int  # of x
     frame: int  # how far the delay line moves for each output
     memory: int  # outputs for which an input stays in the delay line, cross terms included
     weights: int  # without the padding to whole vectors
     scale_free: bool  # the features are linear in the input, so weights survive a change of scale
+    constant: bool  # the last feature of each input is a constant
     input_scale: float
     width_rule: int
     kernel_width: float
@@ -49,8 +51,8 @@ class Settings(Record):
     diverging_periods: int  # in a row with errors far above the reference, after which a given step is too large
 
 
-class Lane(Record):
-    """One set of weights with its width and step. There are two: the filter, and its challenger."""
+class SampleLoop(Record):
+    """What the sample loop reads and adds up: the step, the kernel width, and the sums of the present period."""
 
     # gain = step * g * e / max(share * |phi|^2, floor)
     step: Single  # for the recursive update, how much a sample counts
@@ -69,6 +71,8 @@ class Lane(Record):
     error_energy: Unbounded
     reference_energy: Unbounded
     feature_energy: Unbounded
+    error_real: Single
+    error_imag: Single
 
 
 class State(Record):
@@ -82,16 +86,9 @@ class State(Record):
     faint_checks: int
     feature_power: float  # the mean of |phi|^2
     periods: int  # with something to learn from
-    age: float  # samples behind the automatic step
+    age: float  # samples behind the weights, from which an equalizer's step follows
     seeded_age: float  # samples behind weights that came from outside, until the recursive update has begun
-    wins: float  # the challenger's recent ones
-    losses: int  # the challenger's, in a row
-    trial_left: int
-    rest_left: int
-    alarmed: bool
-    rest_error_power: float  # when the challenger last lost
-    quiet_spread: float  # the least that the spread has lately been
-    evidence: float
+    explains: bool  # the weights have cancelled part of the reference, so they are worth keeping
     worse_periods: int
     diverged: bool
     event: Annotated[int, Range(0, DIVERGED)]
@@ -100,16 +97,28 @@ class State(Record):
     # The same two, over the periods that no impulse hit.
     calm_error_power: float
     calm_reference_power: float
+    calm_error_real: float  # the mean error, which shows a constant in the reference
+    calm_error_imag: float
+
+
+class Pause(Record):
+    working_power: float  # the highest mean of |phi|^2 since the filter last accepted a lower level
+    active: bool
+    # Leaky sums over the pause, of the predictions y and the errors e.
+    prediction_energy: float
+    error_energy: float
+    product_real: float  # of conj(y) e
+    product_imag: float
+    periods: int
 
 
 class Core(Bundle):
     settings: Settings
     state: State
-    main: Lane
-    challenger: Lane
+    main: SampleLoop
+    pause: Pause
     # Complex vectors are two rows, real and imaginary. The oldest tap comes first, after the padding.
     weights: Floats
-    challenger_weights: Floats
     padding_mask: Floats
     inputs: Samples  # the delay line before the feature map
     input_parts: Floats  # the same memory, as one row of real and imaginary parts
@@ -117,11 +126,10 @@ class Core(Bundle):
     factors: Integers  # [term, factor] = lag, channel, operation; a negative lag ends the term
     coefficients: Floats
     levels: Doubles  # input power in the latest periods
-    inverse: Doubles  # the recursive update's P: real rows, then imaginary rows
+    inverse: Doubles  # P, of the recursive update or the Kalman filter: real rows, then imaginary rows
     scratch: Doubles
     # This segment's references: as given, and with NaN wherever nothing may be learnt.
     references: Samples
     targets: Samples
     target_parts: Floats
-    squares: Floats  # this period's squared errors in both lanes; infinite where nothing was learnt
-    unheard: Floats  # where the challenger's outputs go
+    squares: Floats  # this period's squared errors, as one row; infinite where nothing was learnt

@@ -9,7 +9,7 @@ weight, which is ready last, multiplies last.
 """
 
 from steadytap.adaptive.kernels.recursive import update_recursive
-from steadytap.adaptive.kernels.state import Core, Lane
+from steadytap.adaptive.kernels.state import Core, SampleLoop
 from steadytap.adaptive.kernels.width import weigh
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline
@@ -66,19 +66,19 @@ def settle(core: Core, weights: Floats, window: int, move: Move) -> None:
 
 @inline
 def learn(
-    core: Core, lane: Lane, window: int, error: complex, square: float, power: float, recursive: bool
+    core: Core, loop: SampleLoop, window: int, error: complex, square: float, power: float, recursive: bool
 ) -> tuple[Move, float]:
     """The move that an error calls for, and the kernel width that it met.
 
     LMS (Eqs. 11, 33):  h += mu g e conj(phi)
     Normalized:         h += mu g e conj(phi) / |phi|^2
     """
-    weight, width = weigh(core.settings.width_rule, lane, square)
+    weight, width = weigh(core.settings.width_rule, loop, square)
     if weight == 0:
         return no_move(), width
     if not recursive:
-        step = lane.step / greater(lane.share * power, lane.floor)
+        step = loop.step / greater(loop.share * power, loop.floor)
         return (step * error.real, step * error.imag, weight), width
-    if lane.step > 0:
+    if loop.step > 0:
         update_recursive(core, window, error, weight, power)
     return no_move(), width

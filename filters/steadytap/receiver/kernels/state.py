@@ -157,6 +157,8 @@ class Watch(Record):
     bad_runs: int
     power_excess: float  # of the decisions, over the constellation's
     error_power: Power
+    least_error: Power
+    late_error: Power
     error_runs: int
     level: Power  # before the gain
     searched: int  # symbols since the signal last changed

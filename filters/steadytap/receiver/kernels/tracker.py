@@ -27,6 +27,8 @@ from steadytap.receiver.kernels.state import NO_REQUEST, Stages
 _WILD_POWER = 1e12
 # No signal at unit power gets here. A burst does, until the gain has followed it.
 _LIMIT = 5.0
+# While the errors are this many times their usual power, the equalizer remembers only this many symbols for each weight.
+_WORSE, _YOUNG = 1.3, 15.0
 
 
 @inline
@@ -130,6 +132,12 @@ def track(stages: Stages, out: Floats) -> int:
     _read_inputs(stages, len(out))
     trusted = known or (is_trusted(watch) and 0.2 < sums.input_power < 5)
     _equalize(stages, out, known, trusted, stages.core.settings.update == RECURSIVE)
+    if trusted:
+        noise = stages.core.main.spread**2
+        watch.least_error += (noise - watch.least_error) / 256 if watch.least_error > 0 else noise
+        watch.late_error += (noise - watch.late_error) / 16
+        if watch.late_error > _WORSE * watch.least_error:
+            stages.core.state.age = min(stages.core.state.age, _YOUNG * stages.core.settings.weights)
     finish_outputs(stages.core, len(out))
     loops.training_at = min(loops.training_at + len(out), len(stages.training))
     request = judge_run(stages, known)

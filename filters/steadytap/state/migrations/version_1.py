@@ -110,10 +110,20 @@ def migrate(snapshot: dict[str, Any]) -> dict[str, Any]:
         learnt = {
             "counters": counters,
             "filter": _adaptation(state, settings),
+            "motion": None if receiver else _motion(state, settings),
             "held": encode_samples(np.roll(held, -(outputs % max(len(held), 1)))),
             "receiver": _reception(state, settings, receiver) if receiver else None,
         }
     return snapshot | {"version": 2, "state": {"learnt": learnt}}
+
+
+def _motion(state: _State, settings: _Settings) -> dict[str, float] | None:
+    """That release's step had had to be raised of late, if it counted wins. It then had the memory `age / 2`."""
+    power, age = state.number("filter.feature_power", 0), state.number("filter.age", 0)
+    if not (state.number("filter.wins", 0, 8) >= 1 and power > 1e-30 and age > 1):
+        return None
+    noise = (state.level("main.spread") or 0) ** 2
+    return {"drift": min(len(state.signal("weights")) * noise / (power * (age / 2) ** 2), 1e38)}
 
 
 def _adaptation(state: _State, settings: _Settings) -> dict[str, Any]:
@@ -131,7 +141,6 @@ def _adaptation(state: _State, settings: _Settings) -> dict[str, Any]:
         "weights": encode_weights(weights.reshape(settings.taps, -1)[::-1]),
         "input_scale": min(state.number("filter.scale"), 1e15) or None,
         "samples_behind_weights": age if automatic else max(age, measured),
-        "retention": 1 / (1 + state.number("filter.wins", 0, 8)),
         "error_spread": state.level("main.spread") if has_spread else None,
         "kernel_width": state.level("main.width"),
         "delay_line": encode_samples(inputs[first : first + settings.memory]),

@@ -1,0 +1,242 @@
+"""Weighted least squares on all that the filter remembers, solved now and then.
+
+    J = sum c conj(phi) phi^T,   G = sum c e conj(phi),   h += J^-1 G
+
+`e` is the error of the weights of the last solution, so G holds only the samples since. Summing J directly would take
+weights^2 a sample. But the features shift along a delay line, so each entry of J equals the one a tap earlier, except
+where the samples' weight `c` changes. The `displacement` holds the first tap's rows of J, and below them those
+differences. `c` is held constant for as long as that does no harm.
+"""
+
+from math import inf, sqrt
+
+from steadytap.adaptive.automatic.kernels.products import correlate, window_end
+from steadytap.adaptive.automatic.kernels.state import COUNTS, SCORE, WEIGHT, Learner
+from steadytap.adaptive.kernels.state import PERIOD, Core
+from steadytap.arrays import Doubles
+from steadytap.compiler.jit import inline, routine
+from steadytap.compiler.simd import LANES, WIDE, doubled, f32, f64, fma, load, load_wide, splat_wide, store, total
+
+# The sums are float32 before they enter J, so its diagonal is raised by more than their rounding.
+_LOADING = 1e-6
+# That holds back part of each solution, of which this share is carried over to the next. All of it could run away.
+_CARRIED = 0.85
+# Before any sample, a weight is expected to have this many times the power with which one feature alone would explain
+# `d`. That keeps weights small in directions that the input does not excite, and is soon outweighed in all others.
+_PRIOR = 10.0
+# Samples count as much as the ones before them while their noise is within this factor.
+_SAME_NOISE = 1.6
+# An outlier with less weight than this may come from a wild input, and is never taken for an ordinary sample.
+_LEAST_LONE = 1e-8
+# No direction is rare while each pivot is above the mean of the diagonal over this.
+_WELL_CONDITIONED = 30.0
+
+
+@routine
+def change_weight(learner: Learner, end: int, weight: float) -> None:
+    """Let the samples after the one whose features end at `line[end]` count `weight`."""
+    core, sums, matrix = learner.core, learner.sums, learner.displacement
+    size, change = core.settings.weights, sums.last - weight
+    sums.last, start = weight, end - size
+    if change == 0:
+        return
+    for row in range(core.settings.frame, size):
+        real, imag = splat_wide(change * core.line[0, start + row]), splat_wide(change * core.line[1, start + row])
+        for k in range(row - row % LANES, size, LANES):
+            u_real, u_imag = doubled(load(core.line, 0, start + k)), doubled(load(core.line, 1, start + k))
+            store(matrix, row, k, fma(real, u_real, fma(imag, u_imag, load_wide(matrix, row, k))))
+            store(matrix, size + row, k, fma(real, u_imag, fma(-imag, u_real, load_wide(matrix, size + row, k))))
+
+
+@routine
+def _bank_products(learner: Learner) -> None:
+    """Move the float32 sums into G and into the first rows of J."""
+    products, size, unit = learner.products, learner.core.settings.weights, learner.sums.unit
+    for part in range(2):
+        for k in range(size):
+            learner.gradient[part, k] += unit * products[part, k]
+        for row in range(learner.core.settings.frame):
+            for k in range(size):
+                learner.displacement[part * size + row, k] += (1 - 2 * part) * unit * products[2 + 2 * row + part, k]
+    products[:] = 0
+
+
+@inline
+def _even_out_counts(learner: Learner) -> None:
+    """Each change of weight costs weights^2, so a run of outliers gets one weight, and a lone one gets none of its own.
+
+    That overstates what a lone outlier tells, so it is done only while no direction of the features is rare.
+    """
+    period, start, outliers = learner.period, 0, 0
+    for i in range(PERIOD):
+        outliers += period[COUNTS, i] < 1
+    while start < PERIOD:
+        stop, least = start, f32(inf)
+        while stop < PERIOD and 0 < period[COUNTS, stop] < 1:
+            stop, least = stop + 1, min(least, period[COUNTS, stop])
+        if stop > start and outliers == 1 and learner.sums.is_well_conditioned and least > _LEAST_LONE:
+            period[COUNTS, start] = 1
+        elif stop > start:
+            for i in range(start, stop):
+                period[COUNTS, i] = least
+                for part in range(2):
+                    period[SCORE + part, i] *= least * learner.pace.slope / period[WEIGHT, i]
+        start = max(stop, start + 1)
+
+
+@routine
+def gather(learner: Learner, first: int, uneven: bool) -> None:
+    """Add the period that begins with output `first`. `uneven` says that it has outliers or missing references."""
+    core, period, sums, pace = learner.core, learner.period, learner.sums, learner.pace
+    frame, end, unit = core.settings.frame, window_end(core, first), pace.slope / pace.noise
+    if not sums.unit / _SAME_NOISE < unit < sums.unit * _SAME_NOISE:
+        _bank_products(learner)
+        sums.unit = unit
+    if uneven:
+        _even_out_counts(learner)
+    for i in range(PERIOD if uneven else 1):
+        if sums.unit * period[COUNTS, i] != sums.last:
+            change_weight(learner, end + (i - 1) * frame, sums.unit * period[COUNTS, i])
+    start = end - core.settings.weights
+    for part in range(2):
+        for k in range(0, PERIOD, WIDE):
+            store(period, SCORE + part, k, load_wide(period, SCORE + part, k) * splat_wide(f32(1 / pace.slope)))
+            if frame == 1:
+                store(period, SCORE + 2 + part, k, load_wide(period, COUNTS, k) * load_wide(core.line, part, start + k))
+        for row in range(frame if frame > 1 else 0):
+            for i in range(PERIOD):
+                period[SCORE + 2 + 2 * row + part, i] = period[COUNTS, i] * core.line[part, start + i * frame + row]
+    correlate(core, first, period[SCORE:], learner.products)
+
+
+@routine
+def forget(learner: Learner, kept: float) -> None:
+    """Keep this share of the information. Only just after a solution, when no sum is under way."""
+    matrix = learner.displacement
+    for row in range(matrix.shape[0]):
+        for k in range(0, matrix.shape[1], LANES):
+            store(matrix, row, k, load_wide(matrix, row, k) * splat_wide(f64(kept)))
+    for part in range(2):
+        for k in range(learner.gradient.shape[1]):
+            learner.gradient[part, k] *= min(kept, 1.0)
+    learner.pace.information *= kept
+
+
+@routine
+def drop_sums(learner: Learner) -> None:
+    """Keep how much is known, but take the directions in which it lies from the samples to come."""
+    sums = learner.sums
+    learner.displacement[:] = 0
+    learner.gradient[:] = 0
+    learner.products[:] = 0
+    sums.elapsed = sums.count = 0
+    sums.last = 0.0
+    sums.shapeless = True
+
+
+@inline
+def _restore_covariance(learner: Learner, matrix: Doubles) -> float:
+    """Write the upper triangle of J, and zeros beside it. Returns the mean of its diagonal."""
+    size, frame, trace = learner.core.settings.weights, learner.core.settings.frame, 0.0
+    matrix[:] = 0
+    for row in range(size):
+        for at in (row, size + row):
+            target, source = matrix[at, row:size], learner.displacement[at, row:size]
+            earlier, share = (matrix[at - frame, row - frame :], 1.0) if row >= frame else (source, 0.0)
+            for k in range(len(target)):
+                target[k] = fma(share, earlier[k], source[k])
+        trace += matrix[row, row]
+    return trace / size
+
+
+@inline
+def prior_variance(core: Core) -> float:
+    return _PRIOR * core.settings.weights * (core.state.reference_power + 1e-60) / (core.state.feature_power + 1e-60)
+
+
+@inline
+def _load_diagonal(learner: Learner, matrix: Doubles) -> None:
+    size, frame = learner.core.settings.weights, learner.core.settings.frame
+    ridge = 1 / prior_variance(learner.core)
+    for channel in range(frame):
+        largest = 0.0
+        for row in range(channel, size, frame):
+            largest = max(largest, matrix[row, row])
+        learner.loading[channel] = _LOADING * largest
+        for row in range(channel, size, frame):
+            matrix[row, row] = max(matrix[row, row], 0.0) + _LOADING * largest + ridge
+            for part in range(2):
+                learner.gradient[part, row] -= ridge * learner.held[part, row]
+
+
+@routine
+def _solve_in_place(matrix: Doubles, vector: Doubles, solution: Doubles) -> None:
+    """Cholesky: J = U^H U overwrites J, with the reciprocals of its diagonal, and U^-H G overwrites G."""
+    size = matrix.shape[0] // 2
+    for row in range(size):
+        first, whole = row - row % LANES, matrix[row, row]
+        for k in range(first, size, LANES):
+            real, imag = load_wide(matrix, row, k), load_wide(matrix, size + row, k)
+            real_cross = imag_cross = splat_wide(0.0)
+            for above in range(row):
+                a_real, a_imag = splat_wide(matrix[above, row]), splat_wide(matrix[size + above, row])
+                u_real, u_imag = load_wide(matrix, above, k), load_wide(matrix, size + above, k)
+                real, real_cross = fma(-a_real, u_real, real), fma(a_imag, u_imag, real_cross)
+                imag, imag_cross = fma(-a_real, u_imag, imag), fma(a_imag, u_real, imag_cross)
+            store(matrix, row, k, real - real_cross)
+            store(matrix, size + row, k, imag + imag_cross)
+        # A weight that rounding has left without information of its own stays as it is.
+        reciprocal = 1 / sqrt(matrix[row, row]) if matrix[row, row] > 0.25 * _LOADING * whole > 0 else 0.0
+        z_real, z_imag = vector[0, row] * reciprocal, vector[1, row] * reciprocal
+        for k in range(first, size, LANES):
+            u_real, u_imag = (
+                load_wide(matrix, row, k) * splat_wide(reciprocal),
+                load_wide(matrix, size + row, k) * splat_wide(reciprocal),
+            )
+            if k == first:
+                above_diagonal = load_wide(solution, 2, LANES - 1 - row % LANES)
+                u_real, u_imag = u_real * above_diagonal, u_imag * above_diagonal
+            store(matrix, row, k, u_real)
+            store(matrix, size + row, k, u_imag)
+            store(vector, 0, k, load_wide(vector, 0, k) - fma(u_real, splat_wide(z_real), u_imag * splat_wide(z_imag)))
+            store(
+                vector, 1, k, load_wide(vector, 1, k) - fma(u_real, splat_wide(z_imag), -(u_imag * splat_wide(z_real)))
+            )
+        matrix[row, row], vector[0, row], vector[1, row] = reciprocal, z_real, z_imag
+    solution[:2] = 0
+    for row in range(size - 1, -1, -1):
+        real = imag = splat_wide(0.0)
+        for k in range(row - row % LANES, size, LANES):
+            u_real, u_imag = load_wide(matrix, row, k), load_wide(matrix, size + row, k)
+            x_real, x_imag = load_wide(solution, 0, k), load_wide(solution, 1, k)
+            real, imag = fma(u_real, x_real, fma(-u_imag, x_imag, real)), fma(u_real, x_imag, fma(u_imag, x_real, imag))
+        solution[0, row] = (vector[0, row] - total(real)) * matrix[row, row]
+        solution[1, row] = (vector[1, row] - total(imag)) * matrix[row, row]
+
+
+@routine
+def solve(learner: Learner) -> None:
+    """Move the held weights to the best fit of all that is remembered, and forget what the drift has outdated."""
+    core, sums, pace, size = learner.core, learner.sums, learner.pace, learner.core.settings.weights
+    change_weight(learner, window_end(core, core.state.outputs - 1), 0.0)
+    _bank_products(learner)
+    information = _restore_covariance(learner, core.inverse)
+    if sums.shapeless and information > 0:
+        forget(learner, 1 + pace.information / information)
+        sums.shapeless = False
+        information = _restore_covariance(learner, core.inverse)
+    _load_diagonal(learner, core.inverse)
+    _solve_in_place(core.inverse, learner.gradient, learner.solution)
+    for part in range(2):
+        for k in range(size):
+            learner.held[part, k] += learner.solution[part, k]
+            learner.moved[part, k] += learner.solution[part, k]
+            learner.gradient[part, k] = _CARRIED * learner.loading[k % core.settings.frame] * learner.solution[part, k]
+    sums.is_well_conditioned = True
+    for row in range(size):
+        sums.is_well_conditioned &= 0 < core.inverse[row, row] ** 2 * information < _WELL_CONDITIONED
+    if information > 0:
+        pace.information = information
+        if pace.drift > 0:
+            forget(learner, 1 / (1 + pace.drift * sums.elapsed * information))
+    sums.elapsed = sums.count = 0
