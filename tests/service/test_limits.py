@@ -83,8 +83,10 @@ def test_memory_is_taken_from_unused_sessions_only(small):
     with small.stream(ids[0]), small.stream(ids[1]):
         with refused(429, f"{MEMORY} bytes of memory"):
             small.session(ids[2])
+        larger = Filter(taps=40).snapshot()
+        del larger["state"]["working"]
         with refused(429, f"{MEMORY} bytes of memory"):
-            small.restore(ids[0], Filter(taps=23).snapshot())
+            small.restore(ids[0], larger)
         small.delete(ids[2])
 
 

@@ -27,7 +27,7 @@ from steadytap.receiver.kernels.state import NO_REQUEST, Stages
 _WILD_POWER = 1e12
 # No signal at unit power gets here. A burst does, until the gain has followed it.
 _LIMIT = 5.0
-# While the errors are this many times their usual power, the equalizer remembers only this many symbols for each weight.
+# While the errors are this many times the usual ones, the equalizer remembers only this many symbols a weight.
 _WORSE, _YOUNG = 1.3, 15.0
 
 
