@@ -15,7 +15,7 @@ from steadytap.recordings import read_pair
 from steadytap.warmup import warm_identification
 from steadytap_cli.local import local_server
 from steadytap_client import Client
-from steadytap_service.jobs.worker import JsonIdentification
+from steadytap_service.jobs.tasks import JsonIdentification
 
 
 def _fit_files(folder: Path) -> tuple[float, float]:

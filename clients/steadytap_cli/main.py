@@ -13,6 +13,7 @@ _COMMANDS = {
     "serve": "Run the server.",
     "stream": "Stream a recording or a radio through a session.",
     "identify": "Fit a model to two recordings.",
+    "predistort": "Make a predistorter for an amplifier.",
     "simulate": "Write test signals.",
     "reproduce": "Redraw the experiments of the two papers.",
 }

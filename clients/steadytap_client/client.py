@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import httpx
 import orjson
@@ -15,7 +15,7 @@ from steadytap_client.connection import Connection
 from steadytap_client.conversation import Chunk, Frame
 from steadytap_client.errors import SteadytapError
 from steadytap_client.flow import Flow
-from steadytap_client.rest import RestCalls, is_our_success
+from steadytap_client.rest import RestCalls, Source, is_our_success
 
 Result = TypeVar("Result")
 
@@ -132,20 +132,21 @@ class Client(RestCalls[Any]):
 
     def identify_with_progress(
         self,
-        x: ArrayLike | Path,
+        x: Source,
         d: ArrayLike | Path | None,
         progress: Callable[[str], None],
         *,
+        job: Literal["identify", "predistort"] = "identify",
         format: str | None = None,
         columns: str | None = None,
         **settings: Any,
     ) -> Any:
-        """`identify`, calling `progress` with the name of the stage as the job goes."""
+        """`identify` or `predistort`, calling `progress` with the name of the stage as the job goes."""
         options: dict[str, Any] = self._identification(x, d, settings, format=format, columns=columns) | {
             "headers": {"Accept": "application/x-ndjson"}
         }
         try:
-            with self._http.stream("POST", "/v1/identify", **options) as response:
+            with self._http.stream("POST", f"/v1/{job}", **options) as response:
                 if not is_our_success(response):
                     response.read()
                     self._read(response)

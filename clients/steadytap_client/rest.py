@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -33,13 +34,19 @@ def session_path(session_id: str, *parts: str) -> str:
     return "/v1/sessions/" + "/".join(quote(part, safe="").replace(".", "%2E") for part in (session_id, *parts))
 
 
-def uploads_of(field: str, recording: ArrayLike | Path | None) -> list[Upload]:
-    """An array goes as a `.npy` file. A SigMF pair is two files."""
+#: An array, a file, or a file for each input.
+Source = ArrayLike | Path | Sequence[Path]
+
+
+def uploads_of(field: str, recording: Source | None, inputs: int = 1) -> list[Upload]:
+    """An array goes as a `.npy` file. A SigMF pair is two files, and several inputs may be a file each."""
     if recording is None:
         return []
+    if isinstance(recording, list | tuple) and recording and isinstance(recording[0], str | Path):
+        return [upload for each in recording for upload in uploads_of(field, each)]
     if not isinstance(recording, str | Path):
-        contents = BytesIO()
-        np.save(contents, as_samples(recording, field))
+        contents, array = BytesIO(), np.asarray(recording)
+        np.save(contents, as_samples(array.ravel() if inputs > 1 else array, field).reshape(array.shape))
         return [(field, (f"{field}.npy", contents.getvalue()))]
     path = Path(split_variable(str(recording))[0])
     if pair := sigmf_pair(path):
@@ -127,7 +134,7 @@ class RestCalls(ABC, Generic[Answer]):
 
     def identify(
         self,
-        x: ArrayLike | Path,
+        x: Source,
         d: ArrayLike | Path | None = None,
         *,
         format: str | None = None,
@@ -139,13 +146,30 @@ class RestCalls(ABC, Generic[Answer]):
             "POST", "/v1/identify", **self._identification(x, d, settings, format=format, columns=columns)
         )
 
+    def predistort(
+        self,
+        x: ArrayLike | Path,
+        d: ArrayLike | Path | None = None,
+        *,
+        signal: ArrayLike | Path | None = None,
+        format: str | None = None,
+        columns: str | None = None,
+        **settings: Any,
+    ) -> Answer:
+        """Make a predistorter from an amplifier's input and output. Its `model` starts a frozen session."""
+        options = self._identification(x, d, settings | {"signal": signal}, format=format, columns=columns)
+        return self._request("POST", "/v1/predistort", **options)
+
     @staticmethod
     def _identification(
-        x: ArrayLike | Path, d: ArrayLike | Path | None, settings: dict[str, Any], **reading: str | None
+        x: Source, d: ArrayLike | Path | None, settings: dict[str, Any], **reading: str | None
     ) -> dict[str, Any]:
+        signal, settings = settings.get("signal"), {name: value for name, value in settings.items() if name != "signal"}
         fields = {"settings": to_json(settings).decode()} | {name: value for name, value in reading.items() if value}
         return {
             "data": fields,
-            "files": uploads_of("x", x) + uploads_of("d", d),
+            "files": uploads_of("x", x, int(settings.get("inputs", 1)))
+            + uploads_of("d", d)
+            + uploads_of("signal", signal),
             "timeout": httpx.Timeout(30, read=None),
         }

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from steadytap.filter import Filter
     from steadytap.identification.fit import Fit
     from steadytap.identification.model import ExtrapolationWarning, Model
+    from steadytap.identification.predistortion.predistorter import Predistorter, predistorter
+    from steadytap.identification.predistortion.settings import PredistortSettings
     from steadytap.identification.procedure import identify
     from steadytap.identification.settings import IdentificationError, IdentifySettings
     from steadytap.output import Event, Output
@@ -27,9 +29,12 @@ __all__ = [
     "IdentifySettings",
     "Model",
     "Output",
+    "PredistortSettings",
+    "Predistorter",
     "ReceiverConfig",
     "SnapshotError",
     "identify",
+    "predistorter",
 ]
 
 _MODULES = {
@@ -43,6 +48,9 @@ _MODULES = {
     "IdentificationError": "identification.settings",
     "IdentifySettings": "identification.settings",
     "Output": "output",
+    "predistorter": "identification.predistortion.predistorter",
+    "Predistorter": "identification.predistortion.predistorter",
+    "PredistortSettings": "identification.predistortion.settings",
     "ReceiverConfig": "config",
     "SnapshotError": "state.errors",
 }

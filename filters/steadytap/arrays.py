@@ -40,6 +40,12 @@ def as_inputs(values: ArrayLike, inputs: int) -> Samples:
     return as_samples(array if array.ndim == 1 else array.reshape(-1), "x")
 
 
+def limited(samples: Samples, peak: float) -> Samples:
+    """With magnitudes above `peak` cut down to it, and their phases kept."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return (samples / np.maximum(np.abs(samples) / np.float32(peak), 1)).astype(np.complex64, copy=False)
+
+
 def aligned_zeros(rows: int, columns: int, dtype: type[Scalar]) -> NDArray[Scalar]:
     """Zeros that start on a cache line, so that no vector store straddles two."""
     size = rows * columns * np.dtype(dtype).itemsize

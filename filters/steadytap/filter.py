@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from steadytap.adaptive.core import AdaptiveCore
 from steadytap.adaptive.predictor import Predictor
+from steadytap.adaptive.seeding import Seed
 from steadytap.arrays import Complexes, Samples, as_inputs, as_samples
 from steadytap.config import FilterConfig
 from steadytap.config.filter import RETUNABLE
@@ -130,9 +131,14 @@ class Filter:
             raise ValueError(f"{min(fixed)} cannot change on a running filter; only {', '.join(RETUNABLE)} can")
         self._adapter.configure(self.config.changed(**changes))
 
-    def seed(self, weights: ArrayLike) -> None:
-        """Start from known `weights`, and adapt gently from there. The filter needs an `input_scale`."""
+    def seed(self, weights: ArrayLike, model: Seed | None = None) -> None:
+        """Start from known `weights`, and adapt gently from there. The filter needs an `input_scale`.
+
+        With the rest of an identified `model`, the filter first finds the phase of the new stream.
+        """
         self._adapter.seed(weights)
+        if model and isinstance(self._engine, Predictor):
+            self._engine.take_model(model)
 
     def snapshot(self) -> dict[str, Any]:
         """The whole state, as a JSON-ready dict with a format version."""

@@ -22,3 +22,4 @@ def warm_filters() -> None:
 def warm_identification() -> None:
     x = np.random.default_rng(0).normal(size=64)
     steadytap.identify(x, x, taps=1, delay=0, method="online")
+    steadytap.identify(x, x, taps=1, clock_offset_ppm=1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from steadytap import FilterConfig, identify, simulation
-from steadytap.identification.design import Design
+from steadytap.identification.regression.design import Design
 from steadytap.reference.features import channels
 from steadytap.reference.lms import delay_line
 from tests.signals import system
@@ -15,7 +15,7 @@ from tests.signals import system
 def test_products_match_the_explicit_matrix(features, taps):
     rng, ranges = np.random.default_rng(0), [range(3, 200), range(260, 50_000)]
     x = simulation.gaussian(rng, 50_000).astype(np.complex64)
-    design = Design(FilterConfig(taps=taps, input_scale=1, **features), x, 3, ranges)
+    design = Design(FilterConfig(taps=taps, input_scale=1, **features), x[:, None], 3, ranges)
     padded = channels(np.concatenate([np.zeros(taps), x]), **features)
     newest_first = delay_line(padded, taps)[taps + np.concatenate(ranges) - 3]
     matrix = newest_first.reshape(design.rows, taps, -1)[:, ::-1].reshape(design.rows, -1)

@@ -9,11 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.io import savemat
+from scipy.signal import resample_poly
 
 import steadytap
 from steadytap import simulation
 from steadytap.protocol.json_arrays import to_json
 from steadytap_client import SteadytapError
+from tests.identification.bench import kinds, recordings
 
 SYSTEM = simulation.system(3000, noise="impulses", snr_db=40)
 X, D = SYSTEM.x, SYSTEM.d
@@ -72,10 +74,10 @@ UPLOADS = {
 
 
 @pytest.mark.parametrize("case", UPLOADS)
-def test_uploads_give_the_librarys_result(post, expected, case):
+def test_uploads_give_the_librarys_result(post, case):
     files, fields, rate = UPLOADS[case]
     fit = post(files=files, data=SHAPE | fields).json()
-    assert fit == expected | {"carrier_offset_hz": 0.0 if rate else None}
+    assert fit == steadytap.identify(X, D, sample_rate=rate, **SHAPE).to_dict()
 
 
 def test_json_gives_the_librarys_result(post, expected):
@@ -127,7 +129,7 @@ REFUSALS = {
     "cut file": ({"files": [("x", ("in.cf32", b"0" * 83)), RAW[1]]}, 422, "in.cf32 is truncated"),
     "SigMF data alone": ({"files": [sigmf("x", X)[0], RAW[1]]}, 422, "take.1.sigmf-data"),
     "SigMF metadata alone": ({"files": [sigmf("x", X)[1], RAW[1]]}, 422, ".sigmf-data file is missing"),
-    "two rates": ({"files": sigmf("x", X) + sigmf("d", D, **{"core:sample_rate": 1e6})}, 422, "different sample rates"),
+    "rates far apart": ({"files": sigmf("x", X) + sigmf("d", D, **{"core:sample_rate": 1e3})}, 422, "differ more"),
 }
 
 
@@ -181,3 +183,21 @@ def test_no_name_or_field_is_a_server_error(post, first, parts, charset, ending)
     kind = f"multipart/form-data; boundary=B; charset={charset}"
     answer = post(content=body + ending, headers={"content-type": kind})
     assert answer.status_code in (200, 400, 422), answer.text
+
+
+def test_several_inputs_as_json_files_or_an_array(post, client):
+    x = np.stack([X, np.roll(X, 1500)], axis=1)
+    d, shape = D + 0.5 * x[:, 1], SHAPE | {"inputs": 2}
+    expected = steadytap.identify(x, d, **shape).to_dict()["impulse_response"]
+    files = [*sigmf("x", X), ("x", ("second.cf32", x[:, 1].tobytes())), ("d", ("d.cf32", d.tobytes()))]
+    for answer in (post(**as_json(x=x, d=d, **shape)).json(), post(files=files, data=shape).json()):
+        np.testing.assert_allclose(answer["impulse_response"], expected, atol=1e-5)
+    assert client.identify(x, d, **shape)["impulse_response"] == expected
+
+
+def test_stated_rates_that_differ_are_resampled(post):
+    x, d = recordings(6000)
+    faster = resample_poly(d, 2, 1).astype(np.complex64)
+    answer = post(files=sigmf("x", x.astype(np.complex64)) + sigmf("d", faster, **{"core:sample_rate": 4e6})).json()
+    assert kinds(answer["corrections"]) == ["sample_rate"]
+    assert answer["nmse_db"] < -25

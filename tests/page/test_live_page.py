@@ -12,6 +12,7 @@ import pytest
 from steadytap import simulation
 from steadytap_cli.local import local_server
 from steadytap_client import Client
+from tests.identification.bench import recordings
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -63,7 +64,7 @@ def stream(client, session, d=SYSTEM.d):
 def choose_files(page, **signals):
     for field, samples in signals.items():
         file = {"name": f"{field}.cf32", "mimeType": "application/octet-stream", "buffer": samples.tobytes()}
-        page.locator(f"[name={field}]").set_input_files(file)
+        page.locator(f"section:visible [name={field}]").set_input_files(file)
 
 
 def test_a_session_from_creation_to_deletion(page, client):
@@ -142,18 +143,30 @@ def test_two_files_give_a_model_that_starts_a_session(page, client):
         }""",
         list(np.roll(SYSTEM.d, 25).tobytes()),
     )
-    page.locator(".drop").last.dispatch_event("drop", {"dataTransfer": dropped})
+    page.locator("#identify .drop").last.dispatch_event("drop", {"dataTransfer": dropped})
     button(page, "Identify").click()
     expect(figure(page, "Model")).to_contain_text("linear")
     assert decibels(figure(page, "Without outliers")) == pytest.approx(-40, abs=1)
     assert float(figure(page, "Delay").inner_text().split()[0]) == pytest.approx(25, abs=0.5)
     assert all(is_drawn(page, title) for title in ("Taps", "Frequency response", "Models tried"))
     with page.expect_download() as download:
-        page.get_by_text("Download the result").click()
+        page.locator("#fit").get_by_text("Download the result").click()
     fit = json.loads(download.value.path().read_text())
     button(page, "Start a session from this model").click()
     started = client.session(chosen_session(page))
     np.testing.assert_allclose(started["impulse_response"], fit["impulse_response"], atol=1e-5)
+
+
+def test_a_predistorter_is_drawn_and_starts_frozen(page, client):
+    x, d = (signal.astype(np.complex64) for signal in recordings(6000))
+    page.goto(f"{client.url}/#predistort")
+    choose_files(page, x=x, d=d)
+    button(page, "Make a predistorter").click()
+    expect(page.locator("#predistorter-verdict")).to_contain_text("should take ACPR", timeout=120_000)
+    assert 0 < decibels(figure(page, "Power given up")) <= 1.5
+    assert all(is_drawn(page, title) for title in ("Predicted output spectra", "AM/AM"))
+    button(page, "Start a frozen session from it").click()
+    assert client.session(chosen_session(page))["status"] == "frozen"
 
 
 def test_an_identification_can_be_cancelled(page, client):
@@ -176,7 +189,7 @@ def test_the_simulation_follows_its_sliders(page, client):
     expect(default.locator(".state")).to_have_text("locked")
     assert is_drawn(page, "After")
 
-    page.locator("[name=signal]").select_option("channel")
+    page.locator("#simulate [name=signal]").select_option("channel")
     expect(nlms.locator("h2")).to_have_text("NLMS (simulated)")
     page.locator("[name=impulse_percent]").fill("3")
     page.locator("[name=snr_db]").fill("45")
@@ -277,7 +290,7 @@ def test_everything_works_from_the_keyboard(page, client):
     expect(button(page, "Start")).to_be_visible()
     tab_to("nav a[href='#identify']", backwards=True)
     with page.expect_file_chooser():
-        tab_to("[name=x]", "Space")
+        tab_to("#identify [name=x]", "Space")
 
 
 def test_the_api_documentation_works_offline(page, server):

@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from steadytap.analysis.views import response_view
 from steadytap.arrays import Complexes, Samples
 from steadytap.filter import Filter
 from steadytap.identification.model import Model
+from steadytap.identification.verdict.findings import Finding
 from steadytap.protocol.json_arrays import json_ready
 
 
@@ -22,6 +22,7 @@ class Fit:
     model: Model
     method: str
     #: The `h` of `d = convolve(x, h)`, from `delay` on. With nonlinear features, for small signals.
+    #: Several inputs give a column each.
     impulse_response: Complexes
     #: Of the first tap, in samples.
     delay: int
@@ -33,6 +34,8 @@ class Fit:
     #: Cycles a sample.
     carrier_offset: float
     carrier_offset_hz: float | None
+    #: Positive when the recorder of `d` has the faster clock.
+    clock_offset_ppm: float
     #: On held-out samples; on the training samples if the overlap is too short to spare any.
     nmse_db: float
     robust_nmse_db: float
@@ -45,6 +48,14 @@ class Fit:
     kernel_width: float | None
     #: The lengths of `x` and `d`, and which samples of `d` were fitted.
     overlap: dict[str, int]
+    #: Signs that the recordings are not what they should be. Like the next two, a `kind` and a `text` each.
+    warnings: list[Finding]
+    corrections: list[Finding]
+    #: What keeps the fit from being better.
+    limit: Finding
+    #: For plots: some points of the `input`, the `measured` output and the `model`; `spectra`; `errors` along
+    #: the recording; and the strongest input's `taps` and frequency `response`.
+    views: dict[str, Any] = field(repr=False)
     #: What `features="auto"` tried, in order.
     candidates: list[dict[str, Any]] = field(default_factory=list)
     #: For the `online` method: `sample`, `error_db` and `kernel_width` along the pass.
@@ -58,6 +69,12 @@ class Fit:
     def taps(self) -> int:
         return self.model.config.taps
 
+    @property
+    def verdict(self) -> str:
+        """The warnings, the corrections and the limit, in plain words and a line each."""
+        corrected = [made["text"] for made in self.corrections] or ["Nothing needed correcting."]
+        return "\n".join([*(warning["text"] for warning in self.warnings), *corrected, self.limit["text"]])
+
     def predict(self, x: ArrayLike, *, carrier: bool = True) -> Samples:
         """The model's output for `x`, lined up with `d`. Warns if `x` is larger than what was fitted."""
         return self.model.predict(x, carrier=carrier)
@@ -68,7 +85,11 @@ class Fit:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready, as the service answers."""
-        response = response_view(self.impulse_response, None)
-        summary = {"features": self.features, "taps": self.taps, "frequency_response": response}
+        summary = {
+            "verdict": self.verdict,
+            "features": self.features,
+            "taps": self.taps,
+            "frequency_response": self.views["response"],
+        }
         fields: dict[str, Any] = json_ready(summary | vars(self) | {"model": self.model.to_dict()})
         return fields

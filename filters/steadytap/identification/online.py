@@ -7,8 +7,8 @@ import numpy as np
 from steadytap.arrays import Complexes, Samples
 from steadytap.config import FilterConfig
 from steadytap.filter import Filter
-from steadytap.identification.design import span_of
-from steadytap.identification.problem import Problem
+from steadytap.identification.regression.design import span_of
+from steadytap.identification.regression.problem import Problem
 from steadytap.identification.settings import IdentificationError
 
 _CURVE_POINTS = 500

@@ -2,35 +2,35 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from math import log10
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from steadytap.analysis.spectra import power_spectrum
-from steadytap.arrays import Complexes, Flags, Samples
+from steadytap.analysis.views import response_view
+from steadytap.arrays import Complexes, Flags, Samples, as_samples
 from steadytap.compiler.blas import single_threaded
-from steadytap.config import FilterConfig
-from steadytap.identification import nuisances
-from steadytap.identification.alignment import align, align_within, strongest_path
-from steadytap.identification.design import span_of
+from steadytap.identification.bench.alignment import strongest_path
+from steadytap.identification.bench.resampling import resample
 from steadytap.identification.fit import Fit
 from steadytap.identification.model import Model
 from steadytap.identification.online import run_online
-from steadytap.identification.problem import Problem, Structure, split_rows
-from steadytap.identification.records import ENOUGH, Records, thinned
-from steadytap.identification.search import Search
-from steadytap.identification.settings import MAX_WORK, IdentificationError, IdentifySettings, TooLargeError
-from steadytap.identification.solver import Solution, solve
-from steadytap.identification.spread import Spread, powers
+from steadytap.identification.preparation import Prepared, Stage, prepare, rows_for
+from steadytap.identification.records import ENOUGH, Records, as_columns, magnitudes, thinned
+from steadytap.identification.regression.problem import Problem, split_rows
+from steadytap.identification.regression.scores import check_relation, linear_baseline, score
+from steadytap.identification.regression.solver import Solution, solve
+from steadytap.identification.regression.spread import powers
+from steadytap.identification.settings import MAX_SAMPLES, IdentificationError, IdentifySettings, TooLargeError
+from steadytap.identification.verdict.evidence import Evidence
+from steadytap.identification.verdict.findings import corrections_made
+from steadytap.identification.verdict.limits import limit_of
+from steadytap.identification.verdict.mistakes import mistakes, wrong_formats
 
 Progress = Callable[[str], None]
 
-
-class _Score(NamedTuple):
-    plain_db: float
-    robust_db: float
-    inliers: Flags
+_ERROR_POINTS = 400
 
 
 @single_threaded()
@@ -44,117 +44,39 @@ def identify(x: ArrayLike, d: ArrayLike, *, progress: Progress | None = None, **
     >>> fit.delay, fit.impulse_response.real.round(3).tolist()
     (3, [1.0, 0.5])
     """
-    chosen, records = IdentifySettings.model_validate(settings), Records.of(x, d)
-    if chosen.carrier_offset is None and not (records.x.imag.any() or records.d.imag.any()):
-        chosen = chosen.model_copy(update={"carrier_offset": 0.0})
-
-    def stage(name: str) -> Callable[[], None]:
-        return (lambda: progress(name)) if progress else (lambda: None)
-
-    stage("aligning")()
-    structure = _find_structure(records, chosen)
-    candidates = []
-    if chosen.features == "auto":
-        search = Search(records, chosen, structure, stage("searching"))
-        structure, candidates = search.run(), search.tried()
-        structure = _settle_nuisances(records, chosen, structure)
-    return replace(_fit(records, chosen, structure, stage("fitting")), candidates=candidates)
+    return identified(x, d, IdentifySettings.model_validate(settings), stages(progress))[0]
 
 
-def _scaled(shape: FilterConfig, records: Records) -> FilterConfig:
-    return shape if shape.kernel_parameter else shape.model_copy(update={"input_scale": records.x_rms})
+def stages(progress: Progress | None) -> Stage:
+    return lambda name: (lambda: progress(name)) if progress else (lambda: None)
 
 
-def _rows_for(records: Records, structure: Structure) -> range:
-    rows = records.overlap(structure.delay, span_of(structure.shape))
-    if len(rows) < structure.unknowns:
-        raise IdentificationError(
-            f"too little overlap: x has {len(records.x)} samples and d has {len(records.d)}, which at a delay of "
-            f"{structure.delay} leaves {len(rows)} samples for {structure.unknowns} weights"
-        )
-    if len(rows) * structure.unknowns > MAX_WORK:
-        raise TooLargeError(
-            f"the job is too large: {len(rows)} samples times {structure.unknowns} weights is above {MAX_WORK:.0e}"
-        )
-    return rows
+def identified(x: ArrayLike, d: ArrayLike, settings: IdentifySettings, stage: Stage) -> tuple[Fit, Prepared]:
+    """The fit, and the corrected recordings that it was made on."""
+    inputs, outputs = as_columns(x, settings.inputs), as_samples(d, "d")
+    doubts = wrong_formats(inputs, outputs)
+    try:
+        recorded = Records.of(inputs, _at_rate_of_x(outputs, settings.rate_ratio), settings.inputs)
+        if settings.carrier_offset is None and recorded.is_real:
+            settings = settings.model_copy(update={"carrier_offset": 0.0})
+        prepared = prepare(recorded, settings, stage)
+        fit = _fit(recorded, prepared, settings, stage("fitting"))
+    except IdentificationError as error:
+        if not doubts:
+            raise
+        raise type(error)(f"{error}. {doubts[0]['text']}") from None
+    return replace(fit, warnings=doubts + fit.warnings), prepared
 
 
-def _find_structure(records: Records, settings: IdentifySettings) -> Structure:
-    """The model to fit, or to start a search from."""
-    if settings.features == "auto":
-        taps = settings.taps or max(min(9, min(len(records.x), len(records.d)) // 40), 1)
-        shape = settings.shape(features="linear", taps=taps, cross_degree=0, kernel_parameter=None)
-    else:
-        shape = settings.shape()
-    structure = Structure(_scaled(shape, records), settings.delay or 0, lag=0)
-    _rows_for(
-        records,
-        structure if settings.delay is not None else replace(structure, delay=min(len(records.d) - len(records.x), 0)),
-    )
-    if settings.delay is None:
-        lag, offset, _ = align(records, settings.carrier_offset)
-    else:
-        lag, offset, _ = align_within(
-            records, settings.carrier_offset, range(settings.delay, settings.delay + shape.taps)
-        )
-    structure = replace(structure, lag=lag, carrier_offset=offset)
-    if settings.delay is None:
-        _rows_for(records, replace(structure, delay=lag))
-        structure = replace(structure, delay=nuisances.place_taps(records, structure))
-    if settings.features != "auto" or len(_rows_for(records, structure)) < 100 * shape.taps or shape.taps > 64:
-        return _settle_nuisances(records, settings, structure)
-    # Under a linear model, distortion would hide a small offset, which would then mislead the search.
-    pilot = _scaled(FilterConfig(features="polynomial", taps=shape.taps + 2), records)
-    settled = _settle_nuisances(records, settings, replace(structure, shape=pilot, delay=structure.delay - 2))
-    return replace(structure, carrier_offset=settled.carrier_offset, dc=settled.dc)
+def _at_rate_of_x(d: Samples, ratio: float) -> Samples:
+    if (count := int(len(d) / ratio)) > MAX_SAMPLES:
+        raise TooLargeError(f"d has {count} samples at the rate of x, and the limit is {MAX_SAMPLES}")
+    return resample(d, 0.0, ratio, count)
 
 
-def _settle_nuisances(records: Records, settings: IdentifySettings, structure: Structure) -> Structure:
-    if len(_rows_for(records, structure)) < 4 * structure.unknowns + 32:
-        return replace(structure, dc=bool(settings.dc))
-    if settings.carrier_offset is None:
-        offset = nuisances.refine_carrier(records, replace(structure, dc=settings.dc is not False))
-        structure = replace(structure, carrier_offset=offset)
-    return replace(structure, dc=nuisances.shows_dc(records, structure) if settings.dc is None else settings.dc)
-
-
-def _score(problem: Problem, errors: Samples, inliers: Flags | None = None) -> _Score:
-    squares, references = powers(errors), powers(problem.targets)
-    if inliers is None:
-        inliers = problem.usable & ~Spread(problem, errors).outliers(errors)
-
-    def ratio_db(kept: Flags) -> float:
-        error, reference = (float(np.sum(values, where=kept, dtype=np.float64)) for values in (squares, references))
-        return float(10 * np.log10(error / reference + 1e-20)) if reference > 0 else 0.0
-
-    return _Score(ratio_db(problem.usable), ratio_db(inliers), inliers)
-
-
-def _check_relation(problem: Problem, errors: Samples, inliers: Flags) -> None:
-    """The model must predict fresh samples better than a constant does, by more than chance."""
-    targets = (problem.targets * problem.constant.conj())[inliers].astype(np.complex128)
-    variation = float(np.sum(np.abs(targets - targets.mean()) ** 2)) if len(targets) else 0.0
-    unexplained = float(powers(errors)[inliers].sum(dtype=np.float64))
-    # A narrow-band signal has fewer independent samples, and so more room for chance.
-    spectrum = power_spectrum(targets - targets.mean(), 64) + 1e-300 if len(targets) >= 256 else np.ones(1)
-    independent = max(len(targets), 1) / np.mean((spectrum / spectrum.mean()) ** 2)
-    if not unexplained < (1 - min(max(20 / independent, 0.002), 0.7)) * variation:
-        raise IdentificationError(
-            "no relation was found between x and d: the best model predicts held-out samples no better than a "
-            "constant. Check that they are the input and the output of one system, at one sample rate"
-        )
-
-
-def _baseline(records: Records, structure: Structure, training: list[range], held: Problem, inliers: Flags) -> _Score:
-    shape = _scaled(FilterConfig(taps=structure.shape.taps), records)
-    linear = replace(structure, shape=shape)
-    solution = solve(Problem(records, linear, training), robust=False)
-    problem = Problem(records, linear, held.ranges)
-    return _score(problem, problem.errors(solution.weights), inliers)
-
-
-def _fit(records: Records, settings: IdentifySettings, structure: Structure, tick: Callable[[], None]) -> Fit:
-    rows = _rows_for(records, structure)
+def _fit(recorded: Records, prepared: Prepared, settings: IdentifySettings, tick: Callable[[], None]) -> Fit:
+    records, structure, correction = prepared.records, prepared.structure, prepared.correction
+    rows = rows_for(records, structure)
     robust, width = settings.method != "least_squares", settings.kernel_width
     # The check needs no more than this; only the final fit takes every sample.
     checked = records.liveliest(rows, structure.delay, max(4 * ENOUGH, 200 * structure.unknowns))
@@ -164,27 +86,41 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
     trial = solve(Problem(records, structure, training), robust=robust, kernel_width=width, tick=tick)
     held, whole = Problem(records, structure, held_out), Problem(records, structure, [rows])
     held_errors = held.errors(trial.weights)
-    held_score = _score(held, held_errors)
+    held_score = score(held, held_errors)
     # Least squares can be so far off in impulses that it would hide a relation.
     if not robust and held_score.robust_db > -3:
         robust_errors = held.errors(solve(Problem(records, structure, training)).weights)
-        _check_relation(held, robust_errors, _score(held, robust_errors).inliers)
+        check_relation(held, robust_errors, score(held, robust_errors).inliers)
     else:
-        _check_relation(held, held_errors, held_score.inliers)
-    baseline = _baseline(records, structure, training, held, held_score.inliers)
+        check_relation(held, held_errors, held_score.inliers)
+    baseline = linear_baseline(records, structure, training, held, held_score.inliers)
     curves = None
     if settings.method == "online":
         config = settings.online_filter(structure.shape)
         weights, errors, curves = run_online(whole, config, complex(trial.weights[-1]) if structure.dc else 0j)
         solution = Solution(weights, trial.spread, float(curves["kernel_width"][-1]))
         last_fifth = Problem(records, structure, [rows[-max(len(rows) // 5, 1) :]])
-        held_score = _score(last_fifth, errors[-len(last_fifth.targets) :])
+        held_score = score(last_fifth, errors[-len(last_fifth.targets) :])
     else:
         solution = solve(whole, robust=robust, kernel_width=width, start=trial.weights, tick=tick)
-    training_score = _score(whole, whole.errors(solution.weights))
-    model = _model_of(records, structure, solution.weights)
-    peak_delay = strongest_path(
-        records, range(structure.delay, structure.delay + structure.shape.taps), structure.carrier_offset
+    errors = whole.errors(solution.weights)
+    training_score = score(whole, errors)
+    model = _model_of(prepared, solution.weights)
+    peak_delay, column = strongest_path(records, range(structure.delay, structure.delay + structure.shape.taps))
+    evidence = Evidence.of(records, structure, solution.weights, peak_delay, column)
+    width = solution.kernel_width if np.isfinite(solution.kernel_width) else None
+    history = _error_history(prepared, rows, errors, training_score.inliers, width)
+    overfit = 1 - 10 ** ((training_score.robust_db - held_score.robust_db) / 10)
+    corrections = corrections_made(correction, settings, mirrored=prepared.mirrored)
+    taps = model.impulse_response.reshape(structure.shape.taps, -1)[:, column]
+    limit = limit_of(
+        evidence,
+        prepared.cells,
+        overfit=max(2 * structure.unknowns / len(rows), min(overfit, 20 * structure.unknowns / len(rows))),
+        impulse_db=training_score.plain_db - training_score.robust_db,
+        nmse_db=held_score.robust_db,
+        wanders=any(made["kind"] == "phase_wander" for made in corrections),
+        searched=settings.features == "auto",
     )
     return Fit(
         model=model,
@@ -192,10 +128,11 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
         impulse_response=model.impulse_response,
         delay=structure.delay,
         peak_delay=peak_delay,
-        gain=_gain(records, structure, solution.weights, round(peak_delay)),
+        gain=_gain(evidence),
         dc=model.dc,
-        carrier_offset=structure.carrier_offset,
-        carrier_offset_hz=structure.carrier_offset * settings.sample_rate if settings.sample_rate else None,
+        carrier_offset=correction.carrier,
+        carrier_offset_hz=correction.carrier * settings.sample_rate if settings.sample_rate else None,
+        clock_offset_ppm=model.clock_offset_ppm,
         nmse_db=held_score.plain_db,
         robust_nmse_db=held_score.robust_db,
         training_nmse_db=training_score.plain_db,
@@ -203,33 +140,59 @@ def _fit(records: Records, settings: IdentifySettings, structure: Structure, tic
         baseline_nmse_db=baseline.plain_db,
         baseline_robust_nmse_db=baseline.robust_db,
         outlier_share=1 - np.count_nonzero(training_score.inliers) / np.count_nonzero(whole.usable),
-        kernel_width=solution.kernel_width if np.isfinite(solution.kernel_width) else None,
+        kernel_width=width,
         overlap={
-            "x_samples": len(records.x),
-            "d_samples": len(records.d),
-            "first": rows.start,
+            "x_samples": len(recorded.x),
+            "d_samples": len(recorded.d),
+            "first": correction.recorded_row(rows.start),
             "samples": len(rows),
             "invalid": len(rows) - int(np.count_nonzero(whole.usable)),
             "held_out": len(held.targets) if held_out != training else 0,
         },
+        warnings=mistakes(recorded, evidence),
+        corrections=corrections,
+        limit=limit,
+        views=evidence.views(settings.sample_rate)
+        | {"errors": history, "taps": np.abs(taps), "response": response_view(taps, settings.sample_rate)},
+        candidates=list(prepared.candidates),
         curves=curves,
     )
 
 
-def _model_of(records: Records, structure: Structure, weights: Complexes) -> Model:
+def _model_of(prepared: Prepared, weights: Complexes) -> Model:
+    records, structure, correction = prepared.records, prepared.structure, prepared.correction
     shape = structure.shape
     taps = weights[: shape.weight_count].reshape(shape.taps, -1)[::-1].copy()
     if not (np.abs(weights) < 1e15).all():
         raise IdentificationError("the fit cannot be solved: its weights are out of range")
-    peak = max(float(np.quantile(np.abs(records.x[thinned(records.x)]), 0.999)), records.x_rms)
+    peak = max(float(np.quantile(magnitudes(records.x[thinned(records.x)]), 0.999)), records.x_rms)
     dc = complex(weights[-1]) if structure.dc else 0j
-    return Model(shape, structure.delay, taps, dc, structure.carrier_offset, min(peak, 1e15))
+    return Model(
+        shape, structure.delay, taps, dc, correction.carrier, min(peak, 1e15), 1e6 * correction.clock, prepared.mirrored
+    )
 
 
-def _gain(records: Records, structure: Structure, weights: Complexes, lag: int) -> complex:
-    problem = nuisances.pilot_problem(records, structure)
-    (rows,) = problem.ranges
-    outputs = problem.design.predict(weights[: problem.design.size]).astype(np.complex128)
-    inputs = records.x.take(np.arange(rows.start, rows.stop) - lag, mode="clip").astype(np.complex128)
+def _gain(evidence: Evidence) -> complex:
+    inputs, outputs = evidence.inputs.astype(np.complex128), evidence.outputs.astype(np.complex128)
     size = np.linalg.norm(outputs) / (np.linalg.norm(inputs) + 1e-300)
     return complex(size * np.exp(1j * np.angle(np.vdot(inputs, outputs))))
+
+
+def _error_history(
+    prepared: Prepared, rows: range, errors: Samples, inliers: Flags, width: float | None
+) -> list[dict[str, Any]]:
+    """For each of some stretches, the typical error and the largest outlier."""
+    size = max(len(rows) // _ERROR_POINTS, 1)
+    whole = slice(len(rows) // size * size)
+    squares, kept = powers(errors[whole]).reshape(-1, size), inliers[whole].reshape(-1, size)
+    typical = np.sum(squares, axis=1, where=kept, dtype=np.float64) / np.maximum(kept.sum(axis=1), 1)
+    worst = np.max(squares, axis=1, where=~kept, initial=0)
+    return [
+        {
+            "at": prepared.correction.recorded_row(rows.start + size * index),
+            "error_db": round(10 * log10(error), 1) if error else None,
+            "width_db": round(20 * log10(width), 1) if width else None,
+            "rejected_db": [round(10 * log10(outlier), 1)] if outlier else [],
+        }
+        for index, (error, outlier) in enumerate(zip(typical.tolist(), worst.tolist(), strict=True))
+    ]

@@ -8,15 +8,17 @@ import numpy as np
 
 from steadytap.arrays import Complexes, Flags, Floats
 from steadytap.config import FilterConfig
-from steadytap.identification.design import Design, span_of
-from steadytap.identification.problem import Problem, Structure, split_rows
 from steadytap.identification.records import Records
+from steadytap.identification.regression.design import Design, span_of
+from steadytap.identification.regression.problem import Problem, Structure, split_rows
+from steadytap.identification.regression.solver import solve
+from steadytap.identification.regression.spread import Spread, powers
 from steadytap.identification.settings import SHAPE_FIELDS, IdentificationError, IdentifySettings
-from steadytap.identification.solver import solve
-from steadytap.identification.spread import Spread, powers
 
 # A larger model must be this much better.
 MARGIN_DB = 0.05
+#: Recordings must have this many samples for each input.
+FEWEST_ROWS = 48
 _SEARCH_ROWS = 40_000
 _MOST_WEIGHTS = 1200
 # The search ends after this many multiplications, which keeps it repeatable where a time limit would not.
@@ -67,13 +69,18 @@ class Search:
         first, span = min(lag - min(self._room, _BEFORE[-1]), start.delay), span_of(start.shape)
         last = max(lag + self._room, start.delay + span) + 6
         self._rows = records.liveliest(records.overlap(first, last - first + 1), first, _SEARCH_ROWS)
+        if len(self._rows) < FEWEST_ROWS // 2:
+            raise IdentificationError(
+                f"too little overlap: x has {len(records.x)} samples and d has {len(records.d)}, which at a delay of "
+                f"{lag} leaves {len(self._rows)} samples for features=auto to compare models on"
+            )
         self._training, self._held = split_rows(records, self._rows, lag)
         self._trials: dict[Structure, Trial] = {}
         self._spent = 0.0
 
     def run(self) -> Structure:
         best = self._reshape(self._start, features="linear")
-        if len(self._rows) < 40 or best is None or not self._try(best):
+        if best is None or not self._try(best):
             return best or self._start
         for moves in (self._extras, self._families, self._lengths, self._echoes, self._orders):
             best = self._climb(best, moves)
@@ -93,7 +100,7 @@ class Search:
         return best
 
     def tried(self) -> list[dict[str, Any]]:
-        scores = self._scores()
+        scores = self._scores() if self._trials else {}
         return [
             {
                 "features": s.shape.features,
@@ -211,8 +218,9 @@ class Search:
         errors = problem.errors(self._trials[best].weights)
         errors[Spread(problem, errors).outliers(errors)] = 0
         lags = np.arange(self._lag - min(self._room, _BEFORE[-1]), self._lag + self._room + 1)
-        wide = FilterConfig(taps=len(lags), input_scale=self._records.x_rms)
-        strength = np.abs(Design(wide, self._records.x, int(lags[0]), problem.ranges).project(errors)[::-1]) ** 2
+        wide = FilterConfig(taps=len(lags), inputs=best.shape.inputs, input_scale=self._records.x_rms)
+        projection = Design(wide, self._records.x, int(lags[0]), problem.ranges).project(errors)
+        strength = np.abs(projection.reshape(len(lags), -1)[::-1]).max(axis=1) ** 2
         first, last = best.delay, best.delay + best.shape.taps - 1
         outside = (lags < first) | (lags > last)
         if outside.sum() > 16:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from steadytap.config import FilterConfig
 from steadytap.config.choices import ALGORITHMS, Algorithm, Features, Form
+from steadytap.config.filter import MAX_INPUTS
 from steadytap.config.problems import explain
 from steadytap.config.ranges import CrossDegree, CrossLags, KernelParameter, Level, Order, Rate, StepSize, within
 from steadytap.limits import LimitError
@@ -14,6 +15,7 @@ MAX_MODEL_WEIGHTS = 2048
 MAX_SAMPLES = 50_000_000
 # Samples times weights. At this size a fit takes a few minutes.
 MAX_WORK = 20_000_000_000
+_MOST_RATIO = 64
 SHAPE_FIELDS = ("taps", "order", "form", "kernel_parameter", "cross_degree", "cross_lags", "conjugate")
 
 
@@ -34,6 +36,8 @@ class IdentifySettings(BaseModel):
     """The feature map. `auto` chooses it, and each size that is not given, on held-out samples."""
     taps: Annotated[int, *within(1, MAX_MODEL_WEIGHTS)] | None = None
     """Length of the delay line: 16 unless given, or chosen by `auto`."""
+    inputs: Annotated[int, *within(1, MAX_INPUTS)] = 1
+    """Columns of `x`: reference antennas or transmitters, each with `taps` of its own."""
     delay: Annotated[int, *within(-MAX_SAMPLES, MAX_SAMPLES)] | None = None
     """Of the first tap: `d[n] = sum h[k] x[n - delay - k]`. Found unless given."""
     method: Literal["correntropy", "least_squares", "online"] = "correntropy"
@@ -56,18 +60,29 @@ class IdentifySettings(BaseModel):
     """Fit a constant in `d`. Left out, it is fitted where the data shows one."""
     carrier_offset: Annotated[float, *within(-0.5, 0.5)] | None = None
     """Of `d` against `x`, in cycles a sample. Left out, it is removed where the data shows one."""
+    clock_offset_ppm: Annotated[float, *within(-1000.0, 1000.0)] | None = None
+    """By how much the sample clock of `d` is faster. Left out, it is corrected where the data shows an offset."""
+    repair: bool = True
+    """Look for lost samples, swapped I and Q, a wandering phase, and idle or disturbed stretches."""
     kernel_width: Level | None = None
     """The correntropy width, in the units of `d`. It sets itself unless given."""
     step_size: StepSize | None = None
     """The step of the `online` method."""
     sample_rate: Rate | None = None
-    """Samples a second, to report the carrier offset in Hz as well."""
+    """Samples a second, to report the carrier offset in Hz as well. If the recordings differ, that of `x`."""
+    d_sample_rate: Rate | None = None
+    """Samples a second of `d`, if that is not `sample_rate`. It is then resampled."""
+
+    @property
+    def rate_ratio(self) -> float:
+        """Samples of `d` for each of `x`."""
+        return self.d_sample_rate / self.sample_rate if self.d_sample_rate and self.sample_rate else 1.0
 
     def shape(self, **changes: Any) -> FilterConfig:
         """The features and sizes that were given, or their defaults."""
         given = {name: getattr(self, name) for name in SHAPE_FIELDS if getattr(self, name) is not None}
         features = "polynomial" if self.features == "auto" else self.features or ALGORITHMS[self.algorithm][0]
-        return FilterConfig.model_validate({"features": features} | given | changes)
+        return FilterConfig.model_validate({"features": features, "inputs": self.inputs} | given | changes)
 
     def online_filter(self, shape: FilterConfig) -> FilterConfig:
         _, width, update = ALGORITHMS[self.algorithm]
@@ -85,6 +100,12 @@ class IdentifySettings(BaseModel):
             raise ValueError(f"step_size belongs to the online method, not to {self.method}")
         if self.kernel_width is not None and self.method == "least_squares":
             raise ValueError("kernel_width does not apply to least_squares")
+        if self.d_sample_rate and not self.sample_rate:
+            raise ValueError("d_sample_rate needs sample_rate, which is that of x")
+        if self.sample_rate and not 1 / _MOST_RATIO <= self.rate_ratio <= _MOST_RATIO:
+            raise ValueError(
+                f"the rates {self.sample_rate:g} and {self.d_sample_rate:g} differ more than {_MOST_RATIO} times"
+            )
         try:
             shape = (
                 self.shape(features="linear", cross_degree=0, kernel_parameter=None)

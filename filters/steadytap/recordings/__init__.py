@@ -6,6 +6,8 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 from steadytap.arrays import Samples
 from steadytap.protocol.formats import ENCODINGS
 from steadytap.recordings.base import Gap, Recording, RecordingError, Request
@@ -34,6 +36,7 @@ __all__ = [
     "is_raw",
     "open_recording",
     "read_pair",
+    "read_system",
     "sigmf_pair",
     "split_variable",
 ]
@@ -144,18 +147,61 @@ def read_pair(
     columns: str | None = None,
 ) -> tuple[Samples, Samples, float | None]:
     """All of `x` and `d`, from a file each or from one with both, and their sample rate if it is known."""
+    recordings = _open_system(locations, format, 1, names, limit, columns)
+    rate = common_rate(recordings)
+    x, d = (signal for recording in recordings for signal in recording.read(limit).T)
+    return x, d, rate
+
+
+def read_system(
+    locations: Sequence[str | Path],
+    format: str | None = None,
+    *,
+    inputs: int = 1,
+    names: Sequence[str] = (),
+    limit: int | None = None,
+    columns: str | None = None,
+) -> tuple[Samples, Samples, dict[str, float]]:
+    """Like `read_pair`, but `x` has a column for each input, and `d`, which comes last, may have another rate.
+
+    The rates that the files state are given as settings of `identify`.
+    """
+    recordings = _open_system(locations, format, inputs, names, limit, columns)
+    d_rate = recordings[-1].sample_rate
+    rate = common_rate(recordings[:-1]) or d_rate
+    rates = {"sample_rate": rate} if rate else {}
+    if rate and d_rate and not math.isclose(rate, d_rate, rel_tol=_SAME_RATE):
+        rates["d_sample_rate"] = d_rate
+    *each, d = (signal for recording in recordings for signal in recording.read(limit).T)
+    if len(lengths := {len(x) for x in each}) > 1:
+        raise RecordingError(f"the inputs must be equally long, but have {min(lengths)} to {max(lengths)} samples")
+    return np.stack(each, axis=1) if inputs > 1 else each[0][:, None], d, rates
+
+
+def _open_system(
+    locations: Sequence[str | Path],
+    format: str | None,
+    inputs: int,
+    names: Sequence[str],
+    limit: int | None,
+    columns: str | None,
+) -> list[Recording]:
+    """A file for each signal; or one for all the inputs and one for `d`; or one for everything."""
     names = names or [str(location) for location in locations]
     labels = [name if format_of(name) else str(location) for name, location in zip(names, locations, strict=True)]
     if len(locations) == 1 and is_raw(labels[0], format):
         raise RecordingError(f"{names[0]} holds one signal; give a second file for d")
-    each = zip(locations, names, formats_of(labels, format), columns_of(labels, format, columns), strict=True)
-    recordings = [
-        open_recording(location, its_format, signals=3 - len(locations), name=name, columns=its_columns, limit=limit)
-        for location, name, its_format, its_columns in each
+    if len(locations) not in (1, 2, inputs + 1):
+        raise RecordingError(f"x has {len(locations) - 1} files, but inputs is {inputs}")
+    counts = [inputs + 2 - len(locations)] + [1] * (len(locations) - 1)
+    shares = columns_of(labels, format, columns)
+    if inputs > 1 and columns and len(parts := columns.split(":")) >= inputs:
+        shares = [":".join(parts[: counts[0]]), *parts[counts[0] :], None][: len(locations)]
+    each = zip(locations, names, formats_of(labels, format), shares, counts, strict=True)
+    return [
+        open_recording(location, its_format, signals=count, name=name, columns=its_columns, limit=limit)
+        for location, name, its_format, its_columns, count in each
     ]
-    rate = common_rate(recordings)
-    x, d = (signal for recording in recordings for signal in recording.read(limit).T)
-    return x, d, rate
 
 
 def common_rate(recordings: Sequence[Recording]) -> float | None:

@@ -129,6 +129,17 @@ class Motion(Section):
     constant_imag: Coordinate = 0.0
 
 
+class Origin(Section):
+    """What a filter keeps of the identified model that it started from."""
+
+    mirrored: bool = False  # the weights give the conjugate of `d`
+    # The largest magnitudes of `x` and of the prediction, or zero for any.
+    input_limit: Annotated[float, Field(ge=0, le=_LARGEST_SAMPLE)] = 0.0
+    output_limit: Annotated[float, Field(ge=0, le=_LARGEST_SAMPLE)] = 0.0
+    # Until it has found the stream's phase: its predictions so far, each followed by its reference.
+    heard: RawSamples | None = None
+
+
 class FoundDelay(Section):
     samples: Annotated[int, Field(ge=-(1 << 20), le=1 << 20)]
 
@@ -183,6 +194,7 @@ class Learnt(Section):
     counters: Counters
     filter: Adaptation
     motion: Motion | None = None
+    origin: Origin | None = None
     found_delay: FoundDelay | None = None
     held: RawSamples  # of `x` for a positive delay, and of `d` for a negative one
     receiver: Reception | None

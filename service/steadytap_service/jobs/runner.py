@@ -1,4 +1,4 @@
-"""Identifications, each in a process of its own.
+"""Identifications and predistorters, each in a process of its own.
 
 A thread would share the GIL with the live streams, and could not be stopped. A process runs at the lowest
 priority, takes its memory with it, and is killed when its caller goes away.
@@ -18,7 +18,8 @@ from typing import Any
 
 from steadytap_service import telemetry
 from steadytap_service.errors import Refusal
-from steadytap_service.jobs.worker import Job, run_job
+from steadytap_service.jobs.tasks import Job
+from steadytap_service.jobs.worker import run_job
 from steadytap_service.settings import Settings
 
 # Forking from a process that has the kernels loaded starts a job in milliseconds.

@@ -7,7 +7,7 @@ import { markChosen, refreshList } from "./list.js";
 import { choose } from "./session.js";
 import { startSimulation } from "./simulation.js";
 
-const VIEWS = ["sessions", "simulate", "identify"];
+const VIEWS = ["sessions", "simulate", "identify", "predistort"];
 let connected = false;
 let description = null;
 

@@ -71,3 +71,29 @@ export function candidates(tried) {
     series: [{ kind: "crosses", colour: "signal", pairs: tried.map((one) => [one.weights, one.nmse_db]) }],
   };
 }
+
+const BEFORE_AND_AFTER = [
+  ["before", "signal"],
+  ["after", "second"],
+];
+
+export function spectraBeforeAndAfter(spectra) {
+  const series = BEFORE_AND_AFTER.map(([label, colour]) => ({ ...spectrum(spectra[label]).series[0], label, colour }));
+  return { ...spectrum(spectra.after, "Power (dB)"), series };
+}
+
+export function transferBeforeAndAfter(views) {
+  const sizes = (name) => views[name].map((sample) => Math.hypot(...sample));
+  const axis = (label, values) => ({ label, range: [0, 1.05 * Math.max(...values)] });
+  const inputs = sizes("input");
+  return {
+    x: axis("|x| (units of x)", inputs),
+    y: axis("|d| (units of d)", [...sizes("before"), ...sizes("after")]),
+    series: BEFORE_AND_AFTER.map(([label, colour]) => ({
+      kind: "points",
+      colour,
+      label,
+      pairs: sizes(label).map((size, index) => [inputs[index], size]),
+    })),
+  };
+}

@@ -50,7 +50,7 @@ class _Exchange:
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings, budget: Budget) -> None:
         self._scope, self._receive, self._send, self._budget = scope, receive, send, budget
-        self._is_job, self.limit = scope["path"] == "/v1/identify", settings.max_body_bytes
+        self._is_job, self.limit = scope["path"] in ("/v1/identify", "/v1/predistort"), settings.max_body_bytes
         if self._is_job:
             uploaded = Headers(scope=scope).get("content-type", "").lower().startswith("multipart/")
             self.limit = settings.max_upload_bytes // (1 if uploaded else 8)

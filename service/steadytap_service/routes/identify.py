@@ -1,4 +1,4 @@
-"""Batch identification over REST."""
+"""Batch identification and predistortion over REST."""
 
 import asyncio
 import re
@@ -10,17 +10,18 @@ from typing import Any
 
 import orjson
 from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
 from starlette.datastructures import FormData, UploadFile
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from steadytap import IdentifySettings
+from steadytap.config.filter import MAX_INPUTS
 from steadytap.protocol.json_arrays import to_json
 from steadytap.recordings import FORMATS, format_of, split_variable
 from steadytap_service.context import context_of
 from steadytap_service.errors import Refusal
 from steadytap_service.jobs.runner import Jobs
-from steadytap_service.jobs.worker import Job, JsonIdentification
+from steadytap_service.jobs.tasks import IDENTIFY, PREDISTORT, Job, Task, Upload
 from steadytap_service.routes.problems import as_bad_input
 from steadytap_service.routes.sockets import until_first
 
@@ -28,7 +29,7 @@ router = APIRouter(tags=["identification"])
 
 _LINES = "application/x-ndjson"
 _FILE = {"type": "string", "format": "binary"}
-_UPLOADS = {
+_UPLOADS: dict[str, Any] = {
     "type": "object",
     "required": ["x"],
     "description": "Any setting may also be a field of its own. A SigMF pair is two files under one field.",
@@ -40,19 +41,38 @@ _UPLOADS = {
         "settings": {"type": "string", "description": "A JSON object", "examples": ['{"features": "auto"}']},
     },
 }
-_BODIES = {"application/json": JsonIdentification.model_json_schema(), "multipart/form-data": _UPLOADS}
-_DOCUMENTATION = {
-    "requestBody": {"required": True, "content": {kind: {"schema": body} for kind, body in _BODIES.items()}}
-}
+_BODIES = ("application/json", "multipart/form-data")
+
+
+def _documentation(task: Task) -> dict[str, Any]:
+    uploads = _UPLOADS
+    if "signal" in task.recordings:
+        signal = _FILE | {"description": "What is to be transmitted, if that is not x"}
+        settings = {"type": "string", "description": "A JSON object", "examples": ['{"max_power_loss_db": 2}']}
+        uploads = uploads | {"properties": uploads["properties"] | {"signal": signal, "settings": settings}}
+    schemas = zip(_BODIES, (task.body.model_json_schema(), uploads), strict=True)
+    return {"requestBody": {"required": True, "content": {kind: {"schema": body} for kind, body in schemas}}}
 
 
 def _name_of(upload: UploadFile) -> str:
     return PurePosixPath((upload.filename or "").replace("\\", "/")).name[-200:].encode(errors="replace").decode()
 
 
-def _keep(uploads: list[UploadFile], folder: Path) -> tuple[str, str]:
+def _keep_inputs(uploads: list[UploadFile], folder: Path, inputs: int) -> list[Upload]:
+    """Several inputs may be a file each, or a SigMF pair each, in their order."""
+    starts = [upload for upload in uploads if not _name_of(upload).lower().endswith(".sigmf-data")]
+    if inputs == 1 or len(starts) < 2:
+        return [_keep(uploads, "x", folder / "x")]
+    data = {_name_of(upload).lower(): upload for upload in uploads if upload not in starts}
+    partners = [data.get(_name_of(start).lower().removesuffix("meta") + "data") for start in starts]
+    return [
+        _keep([start, partner] if partner else [start], "x", folder / f"x{index}")
+        for index, (start, partner) in enumerate(zip(starts, partners, strict=True))
+    ]
+
+
+def _keep(uploads: list[UploadFile], field: str, folder: Path) -> Upload:
     """Save a field's recording under our own name, but with its extension. Returns its place and its given name."""
-    field = folder.name
     uploads = sorted(uploads, key=lambda upload: not _name_of(upload).lower().endswith(".sigmf-meta"))
     name, variable = split_variable(_name_of(uploads[0]) or field)
     extension = Path(name).suffix.lower() if format_of(name) else ""
@@ -68,13 +88,13 @@ def _keep(uploads: list[UploadFile], folder: Path) -> tuple[str, str]:
     return f"{path}:{variable}" if variable else str(path), name
 
 
-def _files_of(form: FormData) -> dict[str, list[UploadFile]]:
+def _files_of(form: FormData, fields: tuple[str, ...]) -> dict[str, list[UploadFile]]:
     files: dict[str, list[UploadFile]] = {}
     for field, value in form.multi_items():
         is_file = isinstance(value, UploadFile)
-        if is_file and field not in ("x", "d"):
-            raise ValueError(f"only x and d may be files, not {field!r:.40}")
-        if not is_file and value and field in ("x", "d"):
+        if is_file and field not in fields:
+            raise ValueError(f"only {' and '.join(fields)} may be files, not {field!r:.40}")
+        if not is_file and value and field in fields:
             raise ValueError(f"{field} must be an uploaded file, not text")
         # A browser sends a file with no name and no bytes for an input that was left empty.
         if isinstance(value, UploadFile) and (value.filename or value.size):
@@ -84,7 +104,7 @@ def _files_of(form: FormData) -> dict[str, list[UploadFile]]:
     return files
 
 
-def _settings_of(form: FormData) -> tuple[str | None, str | None, IdentifySettings]:
+def _settings_of(form: FormData, model: type[BaseModel]) -> tuple[str | None, str | None, BaseModel]:
     fields = {name: value for name, value in form.items() if isinstance(value, str) and value}
     format, columns = fields.pop("format", None), fields.pop("columns", None)
     if format not in (None, *FORMATS):
@@ -95,23 +115,27 @@ def _settings_of(form: FormData) -> tuple[str | None, str | None, IdentifySettin
         raise ValueError(f"settings must be a JSON object: {error}") from None
     if not isinstance(given, dict):
         raise ValueError("settings must be a JSON object")
-    return format, columns, IdentifySettings.model_validate(given | fields)
+    return format, columns, model.model_validate(given | fields)
 
 
-async def _uploaded_job(request: Request, folder: Path, max_samples: int) -> Job:
+async def _uploaded_job(task: Task, request: Request, folder: Path, max_samples: int) -> Job:
     with as_bad_input():
-        async with request.form(max_files=4, max_fields=40, max_part_size=1 << 16) as form:
-            files, (format, columns, settings) = _files_of(form), _settings_of(form)
-            uploads = [await asyncio.to_thread(_keep, files[field], folder / field) for field in "xd" if field in files]
-    return Job(max_samples, uploads=tuple(uploads), format=format, columns=columns, settings=settings)
+        async with request.form(max_files=2 * MAX_INPUTS + 2, max_fields=40, max_part_size=1 << 16) as form:
+            files, (format, columns, settings) = _files_of(form, task.recordings), _settings_of(form, task.settings)
+            uploads = await asyncio.to_thread(_keep_inputs, files.pop("x"), folder, getattr(settings, "inputs", 1))
+            others = {field: await asyncio.to_thread(_keep, files[field], field, folder / field) for field in files}
+    if len(uploads) > 1 and "d" not in others:
+        raise Refusal(422, "d must be an uploaded file when x is several")
+    uploads += [others["d"]] if "d" in others else []
+    return Job(task, max_samples, None, tuple(uploads), others.get("signal"), format, columns, settings)
 
 
-async def _json_job(request: Request, folder: Path, max_samples: int) -> Job:
+async def _json_job(task: Task, request: Request, folder: Path, max_samples: int) -> Job:
     path = folder / "body.json"
     with path.open("wb") as file:
         async for part in request.stream():
             file.write(part)
-    return Job(max_samples, body=path)
+    return Job(task, max_samples, body=path)
 
 
 async def _result(
@@ -158,13 +182,26 @@ class _ProgressLines(StreamingResponse):
         await send({"type": "http.response.body", "body": last + b"\n"})
 
 
-@router.post("/v1/identify", openapi_extra=_DOCUMENTATION, response_model=dict[str, Any])
+@router.post("/v1/identify", openapi_extra=_documentation(IDENTIFY), response_model=dict[str, Any])
 async def identify(request: Request) -> Response:
     """Fit a model to two recordings, which need not be aligned.
 
     The answer has the fields of the library's `Fit`. Its `model` starts a session: `POST /v1/sessions`.
     With `Accept: application/x-ndjson`, lines that name the stage come before a line with the `result`.
     """
+    return await _run(IDENTIFY, request)
+
+
+@router.post("/v1/predistort", openapi_extra=_documentation(PREDISTORT), response_model=dict[str, Any])
+async def predistort(request: Request) -> Response:
+    """Make a predistorter from an amplifier's input `x` and its output `d`. It runs like `POST /v1/identify`.
+
+    The answer has the fields of the library's `Predistorter`. Its `model` starts a frozen session.
+    """
+    return await _run(PREDISTORT, request)
+
+
+async def _run(task: Task, request: Request) -> Response:
     context = context_of(request)
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind not in _BODIES:
@@ -176,7 +213,7 @@ async def identify(request: Request) -> Response:
         try:
             # An upload that has stalled would keep its slot for ever.
             async with asyncio.timeout(seconds):
-                job = await read(request, folder, context.settings.max_job_samples)
+                job = await read(task, request, folder, context.settings.max_job_samples)
         except TimeoutError:
             raise Refusal(408, f"the upload ran past the limit of {seconds:g} seconds") from None
         if _LINES in request.headers.get("accept", "").lower():

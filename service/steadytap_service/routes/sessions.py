@@ -30,7 +30,8 @@ def _new_filter(body: NewSession) -> Filter:
     if body.snapshot is not None:
         return Filter.restore(body.snapshot)
     if body.model is not None:
-        return Model.from_dict(body.model).filter(**{name: getattr(body, name) for name in LEARNING_SETTINGS})
+        chosen = {name: getattr(body, name) for name in LEARNING_SETTINGS if name in body.model_fields_set}
+        return Model.from_dict(body.model).filter(**chosen)
     return Filter(**{name: getattr(body, name) for name in FilterConfig.model_fields})
 
 

@@ -19,6 +19,8 @@ from steadytap.compiler.simd import LANES, WIDE, doubled, f32, f64, fma, load, l
 
 # The sums are float32 before they enter J, so its diagonal is raised by more than their rounding.
 _LOADING = 1e-6
+# A batch fit has settled the weak directions, which matter at an amplifier's rare peaks. They move only slowly.
+_MODEL_LOADING = 1e-3
 # That holds back part of each solution, of which this share is carried over to the next. All of it could run away.
 _CARRIED = 0.85
 # Before any sample, a weight is expected to have this many times the power with which one feature alone would explain
@@ -157,14 +159,15 @@ def prior_variance(core: Core) -> float:
 @inline
 def _load_diagonal(learner: Learner, matrix: Doubles) -> None:
     size, frame = learner.core.settings.weights, learner.core.settings.frame
-    ridge = 1 / prior_variance(learner.core)
+    from_model = learner.pace.from_model and learner.core.settings.channels > 2
+    ridge, loading = (0.0, _MODEL_LOADING) if from_model else (1 / prior_variance(learner.core), _LOADING)
     for channel in range(frame):
         largest = 0.0
         for row in range(channel, size, frame):
             largest = max(largest, matrix[row, row])
-        learner.loading[channel] = _LOADING * largest
+        learner.loading[channel] = 0.0 if from_model else loading * largest
         for row in range(channel, size, frame):
-            matrix[row, row] = max(matrix[row, row], 0.0) + _LOADING * largest + ridge
+            matrix[row, row] = max(matrix[row, row], 0.0) + loading * largest + ridge
             for part in range(2):
                 learner.gradient[part, row] -= ridge * learner.held[part, row]
 

@@ -107,7 +107,8 @@ def follow_loops(learner: Learner) -> None:
             if learner.pace.horizon <= PERIOD:
                 _pull_in(carrier)
             carrier.product = carrier.energy * atan2(carrier.product, carrier.energy + carrier.in_phase)
-        _update(carrier, _CARRIER_MEMORY, _FASTEST_CARRIER)
+        # Only a model can have given the loop a faster carrier than it could find.
+        _update(carrier, _CARRIER_MEMORY, pi if abs(carrier.rate) > _FASTEST_CARRIER else _FASTEST_CARRIER)
     if learner.pace.mode != PARTITIONED and learner.pace.can_shift:
         sums = total(delayed), slope * total(slope_energy), total(turned), slope * whole, slope * total(slope_turned)
         follow_clock(learner, PERIOD, *sums)
@@ -125,9 +126,8 @@ def _pull_in(carrier: TrackingLoop) -> None:
     )
     if power_of(turn) > _STEADY_TURN**2 and abs(carrier.wound) > _SLIPS * 2 * pi and carrier.wound * turn.imag > 0:
         carrier.wound = 0.0
-        carrier.rate = clamp(
-            carrier.rate + atan2(turn.imag, turn.real) / carrier.elapsed, -_FASTEST_CARRIER, _FASTEST_CARRIER
-        )
+        fastest = pi if abs(carrier.rate) > _FASTEST_CARRIER else _FASTEST_CARRIER
+        carrier.rate = clamp(carrier.rate + atan2(turn.imag, turn.real) / carrier.elapsed, -fastest, fastest)
         carrier.memory, carrier.usual_energy, turn = _CARRIER_MEMORY, carrier.energy, 0j
     carrier.last_real, carrier.last_imag, carrier.turn_real, carrier.turn_imag = (
         now.real,

@@ -143,6 +143,7 @@ def _start_over(learner: Learner) -> None:
     start_over(learner.core)
     _stop_loop(learner.carrier)
     _stop_loop(learner.clock)
+    learner.pace.from_model = False
     learner.offset.real = learner.offset.imag = learner.pace.seeded_memory = learner.evidence.jump_drift = 0.0
     learner.pace.drift = learner.partitions.layout.first_drift
     _adopt(learner)

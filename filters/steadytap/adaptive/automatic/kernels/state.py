@@ -44,6 +44,7 @@ class Pace(Record):
     can_shift: bool
     segments: int  # on which the horizon was measured
     tracker_noise: Positive
+    from_model: bool  # the weights began as those of a batch fit
     # The mean of |phi|^2 over all periods since the start, and how many in a row have been far above it.
     mean_power: Positive
     periods: int

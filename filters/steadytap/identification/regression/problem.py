@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from steadytap.arrays import Complexes, Flags, Floats, Integers, Samples
 from steadytap.config import FilterConfig
-from steadytap.identification.design import Design, span_of
-from steadytap.identification.records import ENOUGH, Records, rotation
+from steadytap.identification.records import ENOUGH, Records, magnitudes
+from steadytap.identification.regression.design import Design, span_of
 
 # Every fifth of twenty stretches is held out, so that both parts see the whole recording.
 _STRETCHES, _HELD_EVERY = 20, 5
@@ -20,8 +21,8 @@ _LEVEL_QUANTILES = (0.5, 0.75, 0.9, 0.96, 0.99, 0.997)
 
 def split_rows(records: Records, rows: range, lag: int) -> tuple[list[range], list[range]]:
     """The rows to train on, and those held out. Each stretch gets an equal share of the input's activity."""
-    inputs = records.x.take(np.arange(rows.start, rows.stop) - lag, mode="clip")
-    activity = np.cumsum(np.minimum(np.abs(inputs) / records.x_rms, 0.5) + 0.001, dtype=np.float64)
+    inputs = records.x.take(np.arange(rows.start, rows.stop) - lag, axis=0, mode="clip")
+    activity = np.cumsum(np.minimum(magnitudes(inputs) / records.x_rms, 0.5) + 0.001, dtype=np.float64)
     bounds = np.searchsorted(activity, np.linspace(0, activity[-1], _STRETCHES + 1))
     stretches = [rows[start:stop] for start, stop in pairwise(bounds)]
     held = stretches[_HELD_EVERY // 2 :: _HELD_EVERY]
@@ -31,30 +32,46 @@ def split_rows(records: Records, rows: range, lag: int) -> tuple[list[range], li
 
 @dataclass(frozen=True)
 class Structure:
-    """`d[n] = exp(2 pi j carrier_offset n) * sum_k weights[k] . features(x[n - delay - k]) + dc`"""
+    """`d[n] = sum_k weights[k] . features(x[n - delay - k]) + dc`"""
 
     shape: FilterConfig
     delay: int
     lag: int  # of the strongest path
-    carrier_offset: float = 0.0
     dc: bool = False
 
     @property
     def unknowns(self) -> int:
         return self.shape.weight_count + self.dc
 
+    def rows_in(self, records: Records) -> range:
+        return records.overlap(self.delay, span_of(self.shape))
+
 
 class Problem:
-    """The carrier offset is taken out of `d`. The last unknown is the DC term, if there is one."""
+    """The last unknown is the DC term, if there is one."""
 
     def __init__(self, records: Records, structure: Structure, ranges: Sequence[range]) -> None:
         self.records, self.structure, self.ranges = records, structure, [rows for rows in ranges if rows]
         self.design = Design(structure.shape, records.x, structure.delay, self.ranges)
         self.targets = self._join([records.d[rows.start : rows.stop] for rows in self.ranges])
         self._constant: Samples | None = None
-        if structure.carrier_offset:
-            self._constant = self._join([rotation(-structure.carrier_offset, r.start, len(r)) for r in self.ranges])
-            self.targets = self.targets * self._constant
+        if records.derotation is not None:
+            self._constant = self._join([records.derotation[rows.start : rows.stop] for rows in self.ranges])
+
+    @classmethod
+    def pilot(cls, records: Records, structure: Structure, count: int = ENOUGH) -> Self:
+        """On the liveliest stretch."""
+        return cls(records, structure, [records.liveliest(structure.rows_in(records), structure.delay, count)])
+
+    @classmethod
+    def throughout(cls, records: Records, structure: Structure, count: int = ENOUGH) -> Self:
+        """On stretches from end to end."""
+        rows = structure.rows_in(records)
+        if len(rows) <= count:
+            return cls(records, structure, [rows])
+        stride = len(rows) // 16
+        parts = (rows[start : start + stride] for start in range(0, 16 * stride, stride))
+        return cls(records, structure, [records.liveliest(part, structure.delay, count // 16) for part in parts])
 
     @staticmethod
     def _join(pieces: list[Samples]) -> Samples:
@@ -75,11 +92,11 @@ class Problem:
                 records.invalid_d[(records.invalid_d >= rows.start) & (records.invalid_d < rows.stop)] - rows.start
             ] = False
             if len(records.invalid_x):
-                newest = np.arange(rows.start, rows.stop) - structure.delay
-                oldest = newest - span_of(structure.shape)
-                flags &= np.searchsorted(records.invalid_x, newest, "right") == np.searchsorted(
-                    records.invalid_x, oldest, "right"
-                )
+                starts, span = records.invalid_x + structure.delay - rows.start, span_of(structure.shape)
+                if len(starts := starts[(starts > -span) & (starts < len(rows))]):
+                    newest = np.full(len(rows), -span)
+                    np.maximum.at(newest, np.maximum(starts, 0), starts)
+                    flags &= np.maximum.accumulate(newest) + span <= np.arange(len(rows))
             usable.append(flags)
         return np.concatenate(usable)
 
@@ -89,7 +106,7 @@ class Problem:
         shifts = np.array([part.start for part in self.ranges]) - starts[:-1] - self.structure.lag
         inputs = rows + shifts[np.searchsorted(starts, rows, "right") - 1]
         envelope: Floats = np.max(
-            [np.abs(self.records.x.take(inputs + k, mode="clip")) for k in (-2, -1, 0, 1)], axis=0
+            [magnitudes(self.records.x.take(inputs + k, axis=0, mode="clip")) for k in (-2, -1, 0, 1)], axis=0
         )
         return envelope
 

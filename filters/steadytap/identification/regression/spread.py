@@ -8,7 +8,7 @@ the spread is measured apart for each level of the input.
 import numpy as np
 
 from steadytap.arrays import Flags, Floats, Samples
-from steadytap.identification.problem import Problem
+from steadytap.identification.regression.problem import Problem
 
 # An error beyond this many spreads is an outlier. Gaussian noise gets there once in 1e8 samples.
 OUTLIER = 4.3

@@ -16,9 +16,9 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from steadytap.arrays import Complexes, Floats
-from steadytap.identification.problem import Problem
+from steadytap.identification.regression.problem import Problem
+from steadytap.identification.regression.spread import Spread, powers, spread_of
 from steadytap.identification.settings import IdentificationError
-from steadytap.identification.spread import Spread, powers, spread_of
 
 _MOST_STEPS = 30
 # Rows are taken out of the Gram matrix only while that costs less than about this many multiplications.

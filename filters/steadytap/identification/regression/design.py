@@ -12,6 +12,7 @@ from steadytap.compiler.simd import DOUBLE_LANES
 from steadytap.config import FilterConfig
 from steadytap.config.terms import count_channels
 from steadytap.identification.kernels.passes import convolve, correlate
+from steadytap.identification.records import excerpt
 
 # Features are computed about this many at a time, and kept between passes up to the second number.
 _PIECE_FEATURES = 1 << 17
@@ -24,14 +25,15 @@ def span_of(shape: FilterConfig) -> int:
 
 
 class Design:
-    """Row `n` holds the features of `x[n - delay - k]`, oldest tap first. `x` is zero outside its record.
+    """Row `n` holds the features of `x[n - delay - k]`, oldest tap first. `x` has a column for each input.
 
-    The rows are those of `ranges`, one range after another.
+    It is zero outside its record. The rows are those of `ranges`, one range after another.
     """
 
     def __init__(self, shape: FilterConfig, x: Samples, delay: int, ranges: Sequence[range]) -> None:
         self.shape, self._x, self._delay = shape, x, delay
-        self.channels = count_channels(shape)
+        self.channels = count_channels(shape) * shape.inputs
+        self._one_input = shape.model_copy(update={"inputs": 1})
         self.size, self.rows = shape.taps * self.channels, sum(map(len, ranges))
         step = max(_PIECE_FEATURES // self.channels, 4 * shape.taps)
         self._pieces = [rows[start : start + step] for rows in ranges for start in range(0, len(rows), step)]
@@ -42,10 +44,8 @@ class Design:
         if rows in self._lines:
             return self._lines[rows]
         first, stop = rows.start - self._delay - span_of(self.shape) + 1, rows.stop - self._delay
-        inputs = np.zeros(stop - first, np.complex64)
-        known = self._x[max(first, 0) : max(stop, 0)]
-        inputs[max(-first, 0) :][: len(known)] = known
-        features = feature_channels(self.shape, inputs)[span_of(self.shape) - self.shape.taps :].ravel()
+        each = [feature_channels(self._one_input, column) for column in excerpt(self._x, first, stop).T]
+        features = (np.hstack(each) if len(each) > 1 else each[0])[span_of(self.shape) - self.shape.taps :].ravel()
         line = np.zeros((2, len(features) + DOUBLE_LANES))
         line[0, : len(features)], line[1, : len(features)] = features.real, features.imag
         if self.rows * self.channels <= _KEPT_FEATURES:

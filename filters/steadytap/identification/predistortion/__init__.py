@@ -1,0 +1,1 @@
+"""The inverse of an amplifier, from a model of it."""

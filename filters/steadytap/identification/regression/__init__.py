@@ -1,0 +1,1 @@
+"""Fitting the weights of one model to recordings that line up."""
