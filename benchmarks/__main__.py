@@ -16,6 +16,9 @@ _QUICK = {
 _LONG = {
     "accuracy": "accuracy",
     "links": "links",
+    "sweep": "sweep",
+    "noise": "sweep",
+    "satellites": "satellites",
     "overheads": "load",
     "paced": "load",
     "memory": "load",

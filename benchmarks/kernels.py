@@ -65,6 +65,16 @@ def _packets(rng: np.random.Generator) -> tuple[Samples, Any]:
     return simulation.link(np.concatenate(parts)), preamble
 
 
+def _bursts(rng: np.random.Generator, echoes: simulation.Echoes) -> Samples:
+    """Each has its own level, carrier and timing, and about as long a pause before it."""
+    bursts = []
+    for seed in range(400):
+        sent = np.pad(simulation.random_symbols(rng, 300, "qpsk"), (rng.integers(250, 350), 10))
+        link = {"timing": rng.random(), "carrier_offset": rng.uniform(-0.1, 0.1), "snr_db": 20}
+        bursts.append(np.float32(10 ** rng.uniform(0, 0.5)) * simulation.link(sent, seed=seed, echoes=echoes, **link))
+    return np.concatenate(bursts)
+
+
 def receiver() -> None:
     rng = np.random.default_rng(0)
     links = {name: simulation.link(simulation.random_symbols(rng, _SAMPLES // 4, name)) for name in ("qpsk", "16qam")}
@@ -75,6 +85,8 @@ def receiver() -> None:
         "60,000 symbols of QPSK": (links["qpsk"][:240_000], {"constellation": "qpsk"}),
         "noise alone": (simulation.gaussian(rng, _SAMPLES).astype(np.complex64), {"constellation": "qpsk"}),
         "packets of 2,063 symbols": (packets, {"constellation": "qpsk", "training": preamble}),
+        "blind bursts of 300 symbols": (_bursts(rng, ()), {"constellation": "qpsk"}),
+        "the same, with echoes": (_bursts(rng, simulation.ECHOES), {"constellation": "qpsk"}),
     }
     rows: list[list[object]] = [["signal", "liquid symtrack", "Steadytap", "ratio"]]
     with on_core(0):

@@ -78,6 +78,11 @@ class _Session:
             return self._stream.process(*signals) if self._stream else None
         return None
 
+    def flush(self) -> Output | None:
+        with _failures_printed():
+            return self._stream.flush() if self._stream else None
+        return None
+
     def close(self) -> None:
         self._cleanup.close()
 
@@ -122,7 +127,7 @@ class Receiver(gr.basic_block):  # type: ignore[misc]
 
     def start(self) -> bool:
         self._session = _Session(*self._arguments)
-        self._first_output = self._session.first_output - self.nitems_written(0)
+        self._first_output, self._flushed = self._session.first_output - self.nitems_written(0), False
         return True
 
     def stop(self) -> bool:
@@ -130,11 +135,13 @@ class Receiver(gr.basic_block):  # type: ignore[misc]
         return True
 
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
-        return [0 if len(self._waiting) else 1]
+        return [0 if len(self._waiting) or (self.detail().input(0).done() and not self._flushed) else 1]
 
     def general_work(self, input_items: list[Samples], output_items: list[Samples]) -> int:
         if not len(self._waiting):
-            if (output := self._session.process(input_items[0])) is None:
+            # GNU Radio calls with no input only once that has ended, and the receiver still holds its last symbols.
+            self._flushed = not len(input_items[0]) and not self.detail().input(0).items_available()
+            if (output := self._session.flush() if self._flushed else self._session.process(input_items[0])) is None:
                 return _WORK_DONE
             self.consume(0, len(input_items[0]))
             self._waiting = output.prediction

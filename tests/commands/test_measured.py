@@ -23,7 +23,7 @@ def test_testbed(server, recordings, settings, mse_db):
 def test_picsat(server, recordings, tmp_path):
     output = tmp_path / "symbols.cf32"
     summary(stream(server, recordings / "satellite/picsat_9k6.wav", *BPSK, "--frequency-offset", 12000, "-o", output))
-    assert count_frames(np.fromfile(output, np.complex64)) >= 55
+    assert count_frames(np.fromfile(output, np.complex64)) >= 57
 
 
 def test_lilacsat(server, recordings, tmp_path):

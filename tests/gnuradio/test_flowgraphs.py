@@ -88,7 +88,8 @@ def test_the_example_equalizes_and_ends_with_a_message_if_the_server_refuses(ser
     execute(place, "grcc", "-o", ".", ROOT / "clients/gnuradio/example.grc")
     execute(place, PYTHON, "steadytap_example.py", "--server", server.url)
     symbols = np.fromfile(place["cwd"] / "symbols.cf32", np.complex64)
-    expected = Filter(receiver={"sample_rate": 4e6, "symbol_rate": 1e6}).process(LINK).prediction
+    receiver = Filter(receiver={"sample_rate": 4e6, "symbol_rate": 1e6})
+    expected = np.r_[receiver.process(LINK).prediction, receiver.flush().prediction]
     np.testing.assert_allclose(symbols, expected, atol=1e-4)
     assert "Steadytap: " in execute(place, PYTHON, "steadytap_example.py", "--server", f"{server.url}/nowhere").stderr
 

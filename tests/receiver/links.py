@@ -20,6 +20,11 @@ class Reception(NamedTuple):
     def events(self):
         return [event.type for event in self.output.events]
 
+    @property
+    def edges(self):
+        """The output indices at which locks begin and end."""
+        return [event.output_index for event in self.output.events if event.type in ("lock", "unlock")]
+
     def score(self, start=None, stop=-50, blind=True):
         return score_symbols(
             self.output.prediction, self.sent, len(self.sent) // 2 if start is None else start, stop, blind

@@ -63,9 +63,9 @@ def test_the_gain_loop_follows_fading_that_the_equalizer_may_not():
     assert power_db(output.error) < -22
 
 
-def test_the_mixer_follows_doppler_out_of_the_first_passband():
+def test_the_tuner_follows_doppler_out_of_the_first_passband():
     sent = symbols(400_000)
-    x = simulation.link(sent)
+    x = simulation.link(sent, clock_ppm=0)
     # The carrier ends 0.8 of the symbol rate from where it began.
     reception = receive(receiver_for(), x * np.exp(2j * np.pi * 1e-6 * (np.arange(len(x)) / 4) ** 2), sent)
     assert reception.events == ["lock"]
@@ -132,9 +132,9 @@ def test_noise_or_a_bare_carrier_never_locks(constellation, samples_per_symbol):
         tones[1].real,
         *noisy,
     ):
-        output = receiver_for(constellation, samples_per_symbol).process(x)
+        output = receive(receiver_for(constellation, samples_per_symbol), x, None).output
         assert not output.events
-        assert len(output) == pytest.approx(len(time) / samples_per_symbol, abs=150)
+        assert len(output) == pytest.approx(len(time) / samples_per_symbol, abs=1)
 
 
 def _noise(count, rms):

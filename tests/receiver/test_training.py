@@ -147,3 +147,39 @@ def test_a_flush_gives_each_symbol_once_and_does_not_disturb_the_stream():
     first = Output.concatenate([receiver.process(x[:8000]), receiver.flush(), receiver.flush()])
     assert len(first) == receiver.outputs == pytest.approx(2000, abs=1)
     assert through_json(receiver).process(x[8000:]).records.tobytes() == whole.records[len(first) :].tobytes()
+
+
+@pytest.mark.parametrize("starts", [0, 1000])
+def test_an_inverted_spectrum_is_put_right(starts):
+    sent = symbols(3000)
+    reception = receive(receiver_for(training=sent[starts:][:64]), 1j * simulation.link(sent).conj(), sent)
+    assert reception.score(1100, blind=False).mer_db > 22
+
+
+@pytest.mark.parametrize("starts", [0, 1000])
+def test_training_on_a_turned_constellation_gives_the_symbols_on_that_one(starts):
+    sent = symbols(3000, "8psk") * np.exp(1j * np.pi / 8)
+    reception = receive(receiver_for("8psk", training=sent[starts:][:64]), simulation.link(sent), sent)
+    assert reception.score(1100, blind=False).mer_db > 22
+    assert reception.receiver.metrics["phase_ambiguity_degrees"] == 0
+
+
+@pytest.mark.parametrize("repeated", [np.tile([1 + 1j, -1 - 1j], 16), np.tile(symbols(13, seed=2) * np.sqrt(2), 4)])
+def test_a_periodic_header_is_found_once_and_not_again_in_data_that_repeats_it(repeated):
+    header = np.r_[repeated / np.sqrt(2), symbols(8, seed=3)]
+    data = np.r_[symbols(100), repeated / np.sqrt(2), symbols(100, seed=4)]
+    x = simulation.link(np.pad(np.r_[header, data], 300), echoes=(), snr_db=20, timing=0.3)
+    output = receive(receiver_for(training=header, decisions=True), x, None).output
+    assert [event.output_index for event in output.events if event.type == "preamble"] == [300]
+    np.testing.assert_allclose(output.decision[300 + len(header) :][: len(data)], data, atol=1e-3)
+
+
+@pytest.mark.parametrize("before", [np.zeros(500), symbols(500, seed=2)])
+@pytest.mark.parametrize("cut", [505, 530, 560, 600])
+def test_a_flush_within_the_sequence_loses_no_event(before, cut):
+    sent = np.r_[before, symbols(1000)]
+    x, receiver = simulation.link(sent, clock_ppm=0), receiver_for(training=sent[500:564])
+    output = Output.concatenate([receiver.process(x[: 4 * cut]), receiver.flush(), receiver.process(x[4 * cut :])])
+    (found,) = (event for event in output.events if event.type == "preamble")
+    assert found.output_index + found.details["symbols"] == 564
+    assert power_db(output.prediction[620:1000] - sent[620:1000]) < -20

@@ -27,6 +27,8 @@ def _digest_sources() -> str:
     package = Path(__file__).parents[1]
     patterns = ("**/kernels/*.py", "compiler/*.py", "config/*.py", "output.py")
     paths = sorted(path for pattern in patterns for path in package.glob(pattern))
+    # A receiver's stage keeps its kernels beside its state.
+    paths += sorted(path for path in package.glob("receiver/**/*.py") if b"compiler.jit" in path.read_bytes())
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 

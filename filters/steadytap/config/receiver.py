@@ -8,8 +8,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from steadytap.config.choices import Constellation
 from steadytap.config.ranges import Rate, within
 
-MAX_SAMPLES_PER_SYMBOL = 2048
+MIN_SAMPLES_PER_SYMBOL, MAX_SAMPLES_PER_SYMBOL = 1.5, 2048
 MAX_POINTS = 256
+MAX_LOOKBACK = 16384
 MAX_TRAINING = 16384
 
 
@@ -38,7 +39,7 @@ class ReceiverConfig(BaseModel):
     sample_rate: Rate = 1.0
     """Input samples a second."""
     symbol_rate: Rate = 1.0
-    """Symbols a second: equal to `sample_rate`, or at most half of it."""
+    """Symbols a second: equal to `sample_rate`, or at most two thirds of it."""
     rolloff: Annotated[float, *within(0.05, 1.0)] = 0.35
     """Excess bandwidth of the root-raised-cosine pulse."""
     frequency_offset: Annotated[float, *within(-1e12, 1e12)] = 0.0
@@ -51,6 +52,8 @@ class ReceiverConfig(BaseModel):
     """Add hard decisions to the output."""
     blanking: bool = True
     """Remove impulses before they reach the filters."""
+    lookback: Annotated[int, *within(0, MAX_LOOKBACK)] = 1024
+    """How many symbols may be held back while there is no lock, to be demodulated once there is one."""
 
     @property
     def samples_per_symbol(self) -> float:
@@ -59,10 +62,15 @@ class ReceiverConfig(BaseModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         ratio = self.samples_per_symbol
-        if ratio != 1 and not 2 <= ratio <= MAX_SAMPLES_PER_SYMBOL:
+        if ratio != 1 and not MIN_SAMPLES_PER_SYMBOL <= ratio <= MAX_SAMPLES_PER_SYMBOL:
             raise ValueError(
                 f"sample_rate {self.sample_rate:g} over symbol_rate {self.symbol_rate:g} is {ratio:.6g} "
-                f"samples a symbol; it must be exactly 1, or from 2 to {MAX_SAMPLES_PER_SYMBOL}"
+                f"samples a symbol; it must be exactly 1, or from {MIN_SAMPLES_PER_SYMBOL} to {MAX_SAMPLES_PER_SYMBOL}"
+            )
+        if 1 < ratio < 1 + self.rolloff - 1e-9:
+            raise ValueError(
+                f"a signal with symbol_rate {self.symbol_rate:g} and rolloff {self.rolloff:g} is "
+                f"{self.symbol_rate * (1 + self.rolloff):g} Hz wide, more than sample_rate {self.sample_rate:g}"
             )
         if abs(self.frequency_offset) > self.sample_rate / 2:
             raise ValueError(

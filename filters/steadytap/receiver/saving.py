@@ -1,168 +1,243 @@
-"""Between the receiver's stages and the learnt layer of a snapshot."""
+"""Between the receiver's stages and the learnt layer of a snapshot.
 
-from cmath import phase, rect
+Symbols that are held back are not saved. The baseband is, and the state is taken back to the first of them.
+"""
+
 from math import pi
 
 import numpy as np
 
 from steadytap.adaptive.core import AdaptiveCore
-from steadytap.adaptive.kernels.state import PERIOD
-from steadytap.arrays import Complexes, Floats
+from steadytap.compiler.simd import LANES
 from steadytap.config import ReceiverConfig
-from steadytap.receiver.kernels.lock import FIRST_ATTEMPT, FIRST_EVIDENCE, FULL_EVIDENCE, MER_RUNS
-from steadytap.receiver.kernels.loops import FASTEST_RATE, NARROWEST, OLDEST_TIMING, WIDEST
-from steadytap.receiver.kernels.pipeline import retune_mixer
-from steadytap.receiver.kernels.state import CLOCK_RANGE, LOCKED, Stages
-from steadytap.receiver.layout import LONGEST_WINDOW, first_position
+from steadytap.receiver.assembly import longest_window, stage_parts
+from steadytap.receiver.control.audit import centre_passband
+from steadytap.receiver.baseband import joined, rows_between
+from steadytap.receiver.demodulators.equalizer import CAUTION
+from steadytap.receiver.demodulators.linear import MER_RUNS
+from steadytap.receiver.demodulators.state import CLOCK_RANGE, REFERENCE, RUN, TURN
+from steadytap.receiver.demodulators.tracker import steps_behind
+from steadytap.receiver.frontend.balance import MEMORY_BLOCKS
+from steadytap.receiver.frontend.blanker import BLOCK_SYMBOLS
+from steadytap.receiver.frontend.chain import lag_of
+from steadytap.receiver.frontend.notch import AGE, NOTCHES, OLDEST, SURPRISE_REAL
+from steadytap.receiver.control.handover import start_loops
+from steadytap.receiver.control.lock import Lock
+from steadytap.receiver.pipeline import LOCKED, SEARCHING
 from steadytap.state.errors import require
-from steadytap.state.learnt import Oscillator, Reception
+from steadytap.state.learnt import Counters, Notch, Oscillator, Reception
 
-_LOCKS = ("searching", "verifying", "locked")
-# The carrier loop's noise bandwidth, in symbol rates, over its proportional gain.
-_NOISE_BANDWIDTH = 0.3125
 # Symbols of baseband that are kept for the matched filter's tail.
 _MARGIN = 32
-
-
-def _joined(rows: Floats) -> Complexes:
-    signal: Complexes = rows[0].astype(np.float64) + 1j * rows[1]
-    return signal
+_LARGEST_STATE = 1e20
 
 
 def _oscillator(frequency_hz: float, phase_cycles: float) -> Oscillator:
     return Oscillator.of(frequency_hz=frequency_hz, phase_cycles=phase_cycles % 1)
 
 
-def _tuner_wave(stages: Stages) -> Complexes:
-    """What the mixer took out of the samples that are in the low-pass filter's delay line."""
-    frequency, before = stages.plan.nominal_frequency + stages.mixer.frequency, np.arange(-stages.lowpass.shape[1], 0)
-    wave: Complexes = np.exp(2j * pi * (stages.mixer.phase + frequency * before))
-    return wave
-
-
-def _baseband_lag(stages: Stages) -> float:
-    return float(stages.intake.filled + stages.plan.block + stages.lowpass.shape[1] // 2 + 1 - stages.resampler.time)
-
-
-def save_reception(stages: Stages, core: AdaptiveCore, settings: ReceiverConfig) -> Reception:
-    plan, sync, loops, watch = stages.plan, stages.sync, stages.loops, stages.watch
-    wave, dc = _tuner_wave(stages), complex(stages.dc.estimate_real, stages.dc.estimate_imag)
-    unmixed = _joined(stages.mixed[:, : len(wave)]) * wave + dc
-    filled, ahead = stages.resampler.filled, stages.resampler.filled - sync.position
-    searched = 0 if watch.mode == LOCKED else min(watch.searched, LONGEST_WINDOW)
-    earlier = (1 + CLOCK_RANGE) * plan.inputs * (searched + core.memory.settings.memory + _MARGIN)
-    kept = min(max(int(ahead + earlier), 0), filled)
-    turn = complex(loops.turn_real, loops.turn_imag)
-    last = complex(loops.last_reference_real, loops.last_reference_imag) * turn.conjugate()
+def save_reception(
+    lock: Lock, core: AdaptiveCore, settings: ReceiverConfig, outputs: int, reported: bool, unreported: bool
+) -> Reception:
+    stages, per_symbol, symbol_rate = lock.stages, lock.signal.per_symbol, settings.symbol_rate
+    front, watch, demodulator, span = stages.front, stages.watch, stages.demodulator, stages.baseband.span
+    sync, loops, orientation, balance = demodulator.sync, demodulator.loops, demodulator.orientation, front.balance
+    held, position, head, locked = (
+        watch.made - watch.given,
+        lock.position_of(watch.given),
+        span.first + span.filled,
+        watch.mode == LOCKED,
+    )
+    searched = 0 if locked else min(max(int((position - watch.onset) / per_symbol), 0), longest_window(lock.alphabet))
+    earliest = position - (1 + CLOCK_RANGE) * per_symbol * (searched + core.memory.settings.memory + _MARGIN)
+    vectors = -(held + (LANES - 1) / 2) / LANES
+    last = (
+        complex(*demodulator.work[REFERENCE : REFERENCE + 2, LANES - 1])
+        * complex(*demodulator.work[TURN : TURN + 2, LANES - 1]).conjugate()
+    )
+    training_at = loops.training_at - held if locked and loops.training_at < len(demodulator.training) else None
+    pending = training_at is not None and training_at <= 0
     return Reception.of(
-        input=np.concatenate([unmixed, _joined(stages.blocks[:, : plan.block + stages.intake.filled])]),
-        baseband=_joined(stages.history[:, filled - kept : filled]),
-        baseband_lag=_baseband_lag(stages),
-        symbol_lag=_baseband_lag(stages) + ahead * plan.ratio,
-        flushed_symbols=watch.emitted - core.memory.state.outputs,
-        dc_real=dc.real,
-        dc_imag=dc.imag,
-        dc_variance=stages.dc.variance,
-        input_power=stages.blanker.following,
-        input_kurtosis=stages.blanker.kurtosis,
-        blanked=stages.blanker.blanked,
-        tuner=_oscillator(stages.mixer.frequency * settings.sample_rate, phase(wave[0]) / (2 * pi)),
-        carrier=_oscillator(sync.frequency * settings.symbol_rate * plan.inputs, sync.phase),
-        residual_carrier=_oscillator(loops.rate / (2 * pi) * settings.symbol_rate, -phase(turn) / (2 * pi)),
-        carrier_bandwidth_hz=loops.bandwidth * _NOISE_BANDWIDTH * settings.symbol_rate,
+        input=joined(front.samples[:, : front.samples.shape[1] - front.blocks.size + front.intake.filled]),
+        baseband=joined(rows_between(stages.baseband, earliest, head)),
+        baseband_lag=lag_of(front),
+        symbol_lag=lag_of(front) + (head - position) * front.resampler.rates.ratio,
+        flushed_symbols=outputs - watch.given,
+        dc_real=front.blanker.centre_real,
+        dc_imag=front.blanker.centre_imag,
+        input_power=front.blanker.following,
+        input_kurtosis=front.blanker.kurtosis,
+        blanked=front.blanker.blanked,
+        iq_ratio_real=balance.ratio_real,
+        iq_ratio_imag=balance.ratio_imag,
+        iq_ratio_variance=balance.scatter / max(balance.blocks, 1),
+        symbols_behind_iq_ratio=balance.blocks * BLOCK_SYMBOLS,
+        mixer_phase_cycles=front.resampler.tuning.phase,
+        passband_offset_hz=stages.correlator.search.centre * per_symbol * symbol_rate,
+        notches=[
+            Notch.of(
+                frequency_hz=frequency * per_symbol * symbol_rate,
+                real=real,
+                imag=imag,
+                symbols_behind=age * BLOCK_SYMBOLS,
+                is_dc=bool(fixed),
+            )
+            for frequency, real, imag, age, fixed in front.notches[front.notches[:, AGE] > 0, :SURPRISE_REAL].tolist()
+        ],
+        carrier=_oscillator(
+            sync.frequency * symbol_rate * per_symbol, sync.phase + sync.frequency * (position - sync.position)
+        ),
+        residual_carrier=_oscillator(
+            (loops.slope + loops.curve * vectors * (held > 0)) / (2 * pi * LANES) * symbol_rate,
+            (loops.phase + loops.slope * vectors + loops.curve * vectors**2 / 2) / (2 * pi),
+        ),
+        carrier_drift_hz_per_s=loops.curve / (2 * pi * LANES**2) * symbol_rate**2,
+        symbols_behind_carrier=steps_behind(demodulator.carrier) * LANES,
         clock_offset_ppm=1e6 * (1 / sync.step - 1),
-        symbols_behind_clock=loops.timing_age * PERIOD,
-        gain=sync.gain,
-        precursor_symbols=plan.cursor,
-        decisions=np.append(_joined(core.feedback_line[:, core.line_slots]), last),
-        lock=_LOCKS[watch.mode],
-        acquired=watch.acquired,
+        symbols_behind_clock=steps_behind(demodulator.clock) * RUN,
+        gain=loops.steady_gain if locked else sync.gain,
+        precursor_symbols=lock.signal.cursor,
+        decisions=np.append(joined(core.feedback_line[:, core.line_slots]), last),
+        noise_power=loops.noise,
+        error_power=loops.error_power,
+        locked=locked,
+        reported_locked=reported,
+        lock_is_unreported=unreported,
         searched_symbols=searched,
-        phase_resolved=watch.resolved,
-        training_index=loops.training_at if loops.training_at < len(stages.training) else None,
-        odd_symbol=loops.odd,
-        error_power=watch.error_power,
+        phase_resolved=lock.standing.resolved,
+        output_turn_cycles=((orientation.next_turn if pending else orientation.turn) - lock.grid) / (2 * pi) % 1,
+        mirrored=orientation.next_mirrored if pending else orientation.mirrored,
+        training_index=training_at,
+        odd_symbol=loops.odd != (held % 2 == 1),
     )
 
 
 def load_reception(
-    stages: Stages, core: AdaptiveCore, settings: ReceiverConfig, saved: Reception, samples: int
+    lock: Lock, core: AdaptiveCore, settings: ReceiverConfig, saved: Reception, counters: Counters
 ) -> None:
-    """Make new stages go on from what was learnt, after this many input samples."""
-    _load_front_end(stages, settings, saved)
-    _load_history(stages, saved, samples)
-    _load_loops(stages, core, settings, saved)
-    _load_lock(stages, saved)
+    """Make new stages go on from what was learnt."""
+    stages, baseband, watch = lock.stages, lock.stages.baseband, lock.stages.watch
+    _load_front_end(lock, settings, saved, counters)
+    samples, kept = saved.baseband[-baseband.shape.kept :], baseband.shape.kept
+    baseband.samples[:, kept - len(samples) : kept] = samples.real, samples.imag
+    ahead = (saved.symbol_lag - saved.baseband_lag) / stages.front.resampler.rates.ratio
+    require(-4 * RUN < ahead <= len(samples), "receiver.symbol_lag", "lies outside the baseband samples")
+    watch.given = watch.settled = watch.start = watch.vouched = counters.outputs - saved.flushed_symbols
+    lock.begin_search(watch.given, -ahead if lock.signal.per_symbol > 1 else -round(ahead))
+    watch.onset -= min(saved.searched_symbols * lock.signal.per_symbol, int(len(samples) - ahead))
+    _load_demodulator(lock, core, settings, saved)
+    if saved.locked:
+        _load_lock(lock, saved)
 
 
-def _cycles(oscillator: Oscillator, rate: float, name: str) -> float:
-    """The oscillator's frequency, in cycles for each sample at this rate."""
-    require(abs(oscillator.frequency_hz) <= rate, f"receiver.{name}.frequency_hz", f"must be within {rate:g} Hz")
-    return oscillator.frequency_hz / rate
+def _cycles(hertz: float, rate: float, name: str, most: float = 1e3) -> float:
+    """In cycles for each sample at this rate."""
+    require(abs(hertz) <= most * rate, f"receiver.{name}", f"must be within {most * rate:g} Hz")
+    return hertz / rate
 
 
-def _load_front_end(stages: Stages, settings: ReceiverConfig, saved: Reception) -> None:
-    plan, dc, blanker, mixer, taps = stages.plan, stages.dc, stages.blanker, stages.mixer, stages.lowpass.shape[1]
-    stages.intake.filled = filled = len(saved.input) - taps - plan.block
-    require(0 <= filled < plan.block, "receiver.input", "has a length that does not fit these settings")
-    time = _baseband_lag(stages) - saved.baseband_lag
-    require(-1e-6 < time < plan.ratio + 1e-6, "receiver.baseband_lag", "does not fit the length of the input")
-    stages.resampler.time = min(max(time, 0.0), plan.ratio)
-    dc.real = dc.estimate_real = saved.dc_real
-    dc.imag = dc.estimate_imag = saved.dc_imag
-    dc.variance = saved.dc_variance
+def _load_front_end(lock: Lock, settings: ReceiverConfig, saved: Reception, counters: Counters) -> None:
+    front, rate = lock.stages.front, settings.symbol_rate * lock.signal.per_symbol
+    intake, blanker, balance, tuning, ratio = (
+        front.intake,
+        front.blanker,
+        front.balance,
+        front.resampler.tuning,
+        front.resampler.rates.ratio,
+    )
+    intake.filled = filled = len(saved.input) - front.samples.shape[1] + front.blocks.size
+    require(0 <= filled < front.blocks.size, "receiver.input", "has a length that does not fit these settings")
+    time = lag_of(front) - saved.baseband_lag
+    require(-1e-6 < time < ratio + 1e-6, "receiver.baseband_lag", "does not fit the length of the input")
+    tuning.time, tuning.phase = min(max(time, 0.0), ratio), saved.mixer_phase_cycles
+    intake.samples, intake.invalid, intake.origin = (
+        counters.samples,
+        counters.invalid,
+        counters.samples - saved.baseband_lag,
+    )
+    front.samples[:, : len(saved.input)] = saved.input.real, saved.input.imag
+    blanker.centre_real, blanker.centre_imag = saved.dc_real, saved.dc_imag
     blanker.previous = blanker.current = blanker.following = blanker.usual = saved.input_power
-    blanker.kurtosis, blanker.blanked = saved.input_kurtosis, saved.blanked
-    mixer.frequency = _cycles(saved.tuner, settings.sample_rate, "tuner")
-    mixer.phase = (saved.tuner.phase_cycles + taps * (plan.nominal_frequency + mixer.frequency)) % 1
-    retune_mixer(stages)
-    mixed, untreated = (saved.input[:taps] - complex(dc.real, dc.imag)) / _tuner_wave(stages), saved.input[taps:]
-    stages.mixed[:, :taps] = mixed.real, mixed.imag
-    stages.blocks[:, : len(untreated)] = untreated.real, untreated.imag
+    blanker.kurtosis, blanker.blanked, blanker.blocks = (
+        saved.input_kurtosis,
+        saved.blanked,
+        min(counters.samples // front.blocks.size, 15),
+    )
+    balance.ratio_real, balance.ratio_imag = saved.iq_ratio_real, saved.iq_ratio_imag
+    balance.blocks = min(int(saved.symbols_behind_iq_ratio / BLOCK_SYMBOLS), MEMORY_BLOCKS)
+    balance.scatter = min(saved.iq_ratio_variance * balance.blocks, 4.0)
+    centre_passband(lock.stages, _cycles(saved.passband_offset_hz, settings.symbol_rate, "passband_offset_hz"))
+    require(len(saved.notches) <= NOTCHES, "receiver.notches", f"must be at most {NOTCHES}")
+    for row, notch in zip(front.notches, saved.notches, strict=False):
+        age = min(max(notch.symbols_behind / BLOCK_SYMBOLS, 1), OLDEST)
+        row[:SURPRISE_REAL] = _cycles(notch.frequency_hz, rate, "notches"), notch.real, notch.imag, age, notch.is_dc
 
 
-def _load_history(stages: Stages, saved: Reception, samples: int) -> None:
-    plan, baseband = stages.plan, saved.baseband[-stages.plan.kept :]
-    stages.history[:, plan.kept - len(baseband) : plan.kept] = baseband.real, baseband.imag
-    ahead = (saved.symbol_lag - saved.baseband_lag) / plan.ratio
-    require(ahead <= min(len(baseband), plan.kept / 2), "receiver.symbol_lag", "lies before the baseband samples")
-    stages.sync.position = plan.kept - ahead if plan.inputs > 1 else round(plan.kept - ahead)
-    stages.intake.samples = samples
-    stages.intake.first_sample = samples - saved.baseband_lag + (first_position(stages) - plan.kept) * plan.ratio
-
-
-def _load_loops(stages: Stages, core: AdaptiveCore, settings: ReceiverConfig, saved: Reception) -> None:
-    plan, sync, loops, symbol_rate = stages.plan, stages.sync, stages.loops, settings.symbol_rate
-    require(saved.precursor_symbols == plan.cursor, "receiver.precursor_symbols", f"must be {plan.cursor}")
-    reach = CLOCK_RANGE if plan.inputs > 1 else 0
-    sync.step = np.clip(1 / (1 + saved.clock_offset_ppm / 1e6), 1 - reach, 1 + reach)
-    sync.frequency = _cycles(saved.carrier, symbol_rate * plan.inputs, "carrier")
-    sync.phase, sync.gain = saved.carrier.phase_cycles, saved.gain
-    turn = rect(1, -2 * pi * saved.residual_carrier.phase_cycles)
-    loops.turn_real, loops.turn_imag = turn.real, turn.imag
-    rate = 2 * pi * _cycles(saved.residual_carrier, symbol_rate, "residual_carrier")
-    loops.rate = np.clip(rate, -FASTEST_RATE, FASTEST_RATE)
-    loops.bandwidth = np.clip(saved.carrier_bandwidth_hz / (_NOISE_BANDWIDTH * symbol_rate), NARROWEST, WIDEST)
-    loops.timing_age = min(saved.symbols_behind_clock / PERIOD, OLDEST_TIMING)
+def _load_demodulator(lock: Lock, core: AdaptiveCore, settings: ReceiverConfig, saved: Reception) -> None:
+    demodulator, signal, symbol_rate = lock.stages.demodulator, lock.signal, settings.symbol_rate
+    sync, loops, reach = demodulator.sync, demodulator.loops, CLOCK_RANGE if signal.per_symbol > 1 else 0
+    require(saved.precursor_symbols == signal.cursor, "receiver.precursor_symbols", f"must be {signal.cursor}")
     require((np.abs(saved.decisions) < 1e6).all(), "receiver.decisions", "lie far outside the constellation")
+    sync.step = np.clip(1 / (1 + saved.clock_offset_ppm / 1e6), 1 - reach, 1 + reach)
+    sync.frequency = _cycles(saved.carrier.frequency_hz, symbol_rate * signal.per_symbol, "carrier.frequency_hz")
+    sync.phase, sync.gain = saved.carrier.phase_cycles, saved.gain
+    loops.slope = (
+        2 * pi * LANES * _cycles(saved.residual_carrier.frequency_hz, symbol_rate, "residual_carrier.frequency_hz", 1)
+    )
+    loops.phase = 2 * pi * saved.residual_carrier.phase_cycles + loops.slope * (LANES - 1) / (2 * LANES)
+    loops.curve = np.clip(2 * pi * LANES**2 * saved.carrier_drift_hz_per_s / symbol_rate**2, -1, 1)
+    loops.error_power, loops.error_runs = saved.error_power, MER_RUNS if saved.error_power else 0
+    demodulator.pace.age = min(core.memory.state.age / (1 + CAUTION * saved.noise_power), 1e9)
+    carrier, clock = (
+        min(max(behind, RUN), 1e6) for behind in (saved.symbols_behind_carrier, saved.symbols_behind_clock)
+    )
+    start_loops(demodulator, min(max(saved.noise_power, 1e-7), 8.0), carrier, clock, clock)
     depth = core.memory.settings.memory
     decisions = np.concatenate([np.zeros(depth + 1), saved.decisions])[-depth - 1 :]
-    if plan.feedback:
+    if signal.feedback:
         core.feedback_line[:, core.line_slots] = decisions[:-1].real, decisions[:-1].imag
-    loops.last_reference_real, loops.last_reference_imag = (decisions[-1] * turn).real, (decisions[-1] * turn).imag
+    demodulator.work[[REFERENCE, REFERENCE + 1, TURN], LANES - 1] = decisions[-1].real, decisions[-1].imag, 1
 
 
-def _load_lock(stages: Stages, saved: Reception) -> None:
-    plan, watch, loops, known = stages.plan, stages.watch, stages.loops, len(stages.training)
-    watch.mode, watch.acquired, watch.resolved = _LOCKS.index(saved.lock), saved.acquired, saved.phase_resolved
-    watch.evidence = (0.0, FIRST_EVIDENCE, FULL_EVIDENCE)[watch.mode]
-    watch.error_power, watch.error_runs = saved.error_power, MER_RUNS if saved.error_power else 0
-    watch.level = saved.gain**-2
-    watch.searched = min(saved.searched_symbols, len(saved.baseband) // plan.inputs)
-    watch.next_attempt = max(FIRST_ATTEMPT, 1 << (watch.searched - 1).bit_length())
-    loops.odd, index = saved.odd_symbol, saved.training_index
-    require(index is None or (known and index < known), "receiver.training_index", "lies outside the training")
-    loops.training_at = known if index is None else index
-    # The search for the known sequence goes on from the next symbol, or from the end of the one that is under way.
-    skipped = 0 if index is None else known * (1 - CLOCK_RANGE) - index
-    stages.correlator.scanned = stages.sync.position + (skipped - 2) * plan.inputs
+def _load_lock(lock: Lock, saved: Reception) -> None:
+    stages, index = lock.stages, saved.training_index
+    loops, orientation, known = (
+        stages.demodulator.loops,
+        stages.demodulator.orientation,
+        len(stages.demodulator.training),
+    )
+    stages.watch.mode, lock.standing.resolved, loops.odd = LOCKED, saved.phase_resolved, saved.odd_symbol
+    orientation.turn = orientation.next_turn = lock.grid + 2 * pi * saved.output_turn_cycles
+    orientation.mirrored = orientation.next_mirrored = saved.mirrored
+    if index is not None:
+        require(known and index < known, "receiver.training_index", "lies outside the training")
+        # The search for the known sequence goes on from the end of the one that is under way.
+        loops.training_at = index
+        stages.correlator.search.scanned += (known * (1 - CLOCK_RANGE) - index) * lock.signal.per_symbol
+
+
+def is_sound(lock: Lock) -> bool:
+    """Whether working memory keeps the kernels, which check no bounds, within their buffers."""
+    stages, per_symbol = lock.stages, lock.signal.per_symbol
+    front, watch, span, kept = stages.front, stages.watch, stages.baseband.span, stages.baseband.shape.kept
+    sync, search, head = stages.demodulator.sync, stages.correlator.search, span.first + span.filled
+    arrays = [part for name, part in stage_parts(stages).items() if isinstance(part, np.ndarray)]
+    held = stages.places.take(
+        np.arange(watch.given, min(watch.made, watch.given + len(stages.places))) % len(stages.places)
+    )
+    return (
+        all((np.abs(array) < _LARGEST_STATE).all() for array in arrays)
+        and front.intake.filled < front.blocks.size
+        and front.resampler.tuning.time <= front.resampler.rates.ratio
+        and abs(lock.input_index(head) + lag_of(front) - front.intake.samples) < front.blocks.size
+        and kept <= span.filled <= stages.baseband.samples.shape[1]
+        and -4 * RUN * per_symbol < head - sync.position < kept / 2
+        and bool((np.abs(held - sync.position) < kept).all())
+        and (per_symbol > 1 or sync.step == 1)
+        and watch.given == watch.settled <= watch.made <= watch.given + stages.plan.lookback
+        and (watch.mode == SEARCHING or max(watch.start, watch.vouched) <= watch.made)
+        and watch.onset <= sync.position + per_symbol
+        and (not search.found or abs(sync.position - search.position) < 2 * stages.plan.lookahead)
+        and stages.demodulator.loops.training_at <= len(stages.demodulator.training)
+        and stages.demodulator.core.state.outputs % RUN == 0
+    )

@@ -129,6 +129,7 @@ def link(
     echoes: Echoes = ECHOES,
     snr_db: float = 25.0,
     carrier_offset: float = 0.01,
+    carrier_drift: float = 0.0,
     clock_ppm: float = 50.0,
     timing: float = 0.0,
     impulse_rate: float = 0.0,
@@ -137,7 +138,8 @@ def link(
     """What a radio delivers of `symbols`, at unit signal power and a random phase.
 
     `echoes` are (delay in symbols, gain) beside a direct path, `snr_db` is Es/N0, and `carrier_offset` is in
-    cycles a symbol. At one sample a symbol there are no pulses and no clock, and delays are rounded.
+    cycles a symbol, and grows by `carrier_drift` with each symbol. At one sample a symbol there are no pulses and no
+    clock, and delays are rounded.
     """
     rng = np.random.default_rng(seed)
     count = int(len(symbols) * samples_per_symbol)
@@ -151,6 +153,8 @@ def link(
     # Silence between packets does not count towards the signal's power.
     signal /= np.sqrt(np.sum(np.abs(signal) ** 2) / (np.count_nonzero(symbols) * samples_per_symbol))
     signal *= np.exp(2j * np.pi * (rng.random() + carrier_offset / samples_per_symbol * np.arange(count)))
+    if carrier_drift:
+        signal *= np.exp(1j * np.pi * carrier_drift * (np.arange(count) / samples_per_symbol) ** 2)
     signal += gaussian(rng, count, np.sqrt(samples_per_symbol / 10 ** (snr_db / 10)))
     return (signal + impulses(rng, count, impulse_rate, 10 ** (impulse_db / 20))).astype(np.complex64)
 

@@ -147,14 +147,28 @@ class FoundDelay(Section):
 class Oscillator(Section):
     """A rotation that is taken out of the signal: it is multiplied by `exp(-2 pi j (phase + frequency t))`."""
 
-    frequency_hz: Annotated[float, Field(ge=-1e13, le=1e13)]
+    frequency_hz: Annotated[float, Field(ge=-1e16, le=1e16)]
     phase_cycles: Annotated[float, Field(ge=-2, le=2)]
+
+
+class Notch(Section):
+    """A tone that is subtracted from the baseband."""
+
+    frequency_hz: Annotated[float, Field(ge=-1e16, le=1e16)]
+    # Its amplitude at the sample that would follow the last of `baseband`.
+    real: Coordinate
+    imag: Coordinate
+    symbols_behind: Amount
+    is_dc: bool  # the input's own, whose frequency is known
 
 
 class Reception(Section):
     """A receiver, as this chain. A lag counts input samples back from the next one to come.
 
-    input - dc -> tuner -> low-pass -> baseband -> carrier -> matched filter * gain -> equalizer -> residual carrier
+    input -> blanker, IQ balance -> mixer, low-pass -> notches -> baseband
+          -> carrier -> matched filter * gain -> equalizer * (1 + noise_power) -> residual carrier -> mirror, turn
+
+    The mixer takes out `frequency_offset`, and the other frequencies are from there.
     """
 
     # The samples not yet given out, with some before them. The two stretches overlap.
@@ -164,30 +178,40 @@ class Reception(Section):
     symbol_lag: Annotated[float, Field(ge=0, le=1e9)]  # of the centre of the next symbol
     flushed_symbols: Count  # from that one on, how many a flush has already given out
 
-    dc_real: Coordinate
+    dc_real: Coordinate  # the input's mean
     dc_imag: Coordinate
-    dc_variance: Amount
     input_power: Amount  # without DC and impulses
     input_kurtosis: Annotated[float, Field(ge=0, le=1e3)]
     blanked: Count
+    iq_ratio_real: Annotated[float, Field(ge=-1, le=1)]  # E[x^2] / E[|x|^2]
+    iq_ratio_imag: Annotated[float, Field(ge=-1, le=1)]
+    iq_ratio_variance: Amount
+    symbols_behind_iq_ratio: Amount
+    mixer_phase_cycles: Annotated[float, Field(ge=-2, le=2)]  # at the first sample of `input`
+    passband_offset_hz: Annotated[float, Field(ge=-1e16, le=1e16)]
+    notches: list[Notch]
 
-    tuner: Oscillator  # its frequency is beyond `frequency_offset`, and its phase is at the first sample of `input`
     carrier: Oscillator  # at the next symbol
     residual_carrier: Oscillator  # at the next symbol
-    carrier_bandwidth_hz: Amount  # the loop's noise bandwidth
+    carrier_drift_hz_per_s: Annotated[float, Field(ge=-1e30, le=1e30)]
+    symbols_behind_carrier: Amount
     clock_offset_ppm: Annotated[float, Field(ge=-1e5, le=1e5)]
     symbols_behind_clock: Amount
     gain: Annotated[float, Field(ge=1e-18, le=1e18)]
     precursor_symbols: Count  # by which the equalizer's newest input leads its output
     decisions: Signal  # the latest ones, turned as the equalizer gives them: before `residual_carrier`
+    noise_power: Amount  # against the symbols that were sent
+    error_power: Amount  # against the decisions
 
-    lock: Literal["searching", "verifying", "locked"]
-    acquired: bool  # at least once, so the equalizer and the loops may fit a signal that returns
-    searched_symbols: Count  # the latest ones of `baseband` that an acquisition may use
+    locked: bool  # at the next symbol
+    reported_locked: bool  # by the events so far, which a flush may have taken beyond that symbol
+    lock_is_unreported: bool  # after a flush: the reported lock may be another one
+    searched_symbols: Count  # those before the next one that an acquisition may use
     phase_resolved: bool  # by a known sequence
+    output_turn_cycles: Annotated[float, Field(ge=-2, le=2)]  # by which that sequence has turned the symbols
+    mirrored: bool  # it showed an inverted spectrum
     training_index: Annotated[int | None, Field(ge=-1024, le=1 << 20)]  # of the next symbol, in or just before it
     odd_symbol: bool  # pi/4-DQPSK: the next symbol is on the turned points
-    error_power: Amount  # against the decisions
 
 
 class Learnt(Section):

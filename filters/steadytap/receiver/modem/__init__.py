@@ -1,1 +1,1 @@
-"""Constellations and pulse shapes, shared by the receiver and the simulation."""
+"""Constellations and pulse shapes, and the demapper that weighs a symbol against them."""

@@ -15,9 +15,7 @@ from steadytap.state.learnt import encode_samples, encode_weights
 # That release ran its slow control every _TICK outputs, and moved its delay line back every _LAP.
 _TICK, _LAP = 32, 256
 _EVENTS = {1: "rescale", 2: "diverged"}
-_LOCKS = {0: "searching", 1: "verifying", 2: "locked"}
-# The carrier loop's noise bandwidth, in symbol rates, over its proportional gain.
-_NOISE_BANDWIDTH = 0.3125
+_LOCKED = 2
 # Symbols of baseband that are kept for the matched filter's tail.
 _MARGIN = 32
 
@@ -172,11 +170,29 @@ def _reception(state: _State, settings: _Settings, receiver: _ReceiverSettings) 
     dc = complex(state.number("dc.estimate_real"), state.number("dc.estimate_imag"))
     unmixed = mixed * np.exp(2j * pi * (phase + frequency * np.arange(len(mixed)))) + dc
 
-    filled, lock = state.count("resampler.filled", high=len(history)), _LOCKS[state.count("watch.mode", high=2)]
+    filled, locked = state.count("resampler.filled", high=len(history)), state.count("watch.mode", high=2) == _LOCKED
     ahead = filled - state.number("sync.position")
-    searched = 0 if lock == "locked" else min(state.count("watch.searched"), 8192)
+    searched = 0 if locked else min(state.count("watch.searched"), 8192)
     kept = min(max(int(ahead + 1.02 * inputs * (searched + settings.memory + _MARGIN)), 0), filled)
     baseband_lag = len(untreated) + len(mixed) // 2 + 1 - state.number("resampler.time")
+
+    # The baseband was centred on the tuner, and is now on `frequency_offset`, with the same phase at its end.
+    tuner, lead = state.number("mixer.frequency") * ratio, len(untreated) + len(mixed) - baseband_lag
+    baseband = history[filled - kept : filled] * np.exp(2j * pi * tuner * np.arange(-kept, 0))
+    mixer_phase = phase + tuner / ratio * lead
+    # DC was subtracted from the input. Now a notch takes it out of the baseband, if it gets there.
+    nominal, removed = (
+        receiver.frequency_offset / sample_rate,
+        complex(state.number("dc.real"), state.number("dc.imag")),
+    )
+    tone = removed * np.exp(-2j * pi * (mixer_phase + nominal * lead))
+    behind = state.number("blanker.following", 0) / max(state.number("dc.variance", 0), 1e-60)
+    notch = {"frequency_hz": -receiver.frequency_offset, "real": float(tone.real), "imag": float(tone.imag)}
+    notches = (
+        [notch | {"symbols_behind": min(behind, 1e6), "is_dc": True}]
+        if removed and abs(frequency) * ratio < 0.6
+        else []
+    )
 
     turn = complex(state.number("loops.turn_real"), state.number("loops.turn_imag"))
     last = complex(state.number("loops.last_reference_real"), state.number("loops.last_reference_imag"))
@@ -185,29 +201,41 @@ def _reception(state: _State, settings: _Settings, receiver: _ReceiverSettings) 
     training_index = state.count("loops.training_at", low=-1024)
     return {
         "input": encode_samples(np.concatenate([unmixed, untreated])),
-        "baseband": encode_samples(history[filled - kept : filled]),
+        "baseband": encode_samples(baseband),
         "baseband_lag": baseband_lag,
         "symbol_lag": max(baseband_lag + ahead * ratio, 0.0),
         "flushed_symbols": state.count("watch.emitted") - state.count("filter.outputs"),
         "dc_real": dc.real,
         "dc_imag": dc.imag,
-        "dc_variance": state["dc.variance"],
         "input_power": state["blanker.following"],
         "input_kurtosis": state["blanker.kurtosis"],
         "blanked": state["blanker.blanked"],
-        "tuner": _oscillator(state.number("mixer.frequency") * sample_rate, phase),
-        "carrier": _oscillator(state.number("sync.frequency") * symbol_rate * inputs, state.number("sync.phase")),
+        "iq_ratio_real": 0.0,
+        "iq_ratio_imag": 0.0,
+        "iq_ratio_variance": 0.0,
+        "symbols_behind_iq_ratio": 0.0,
+        "mixer_phase_cycles": mixer_phase % 1,
+        "passband_offset_hz": tuner * symbol_rate * inputs,
+        "notches": notches,
+        "carrier": _oscillator(
+            (state.number("sync.frequency") + tuner) * symbol_rate * inputs, state.number("sync.phase") - tuner * ahead
+        ),
         "residual_carrier": _oscillator(
             state.number("loops.rate") / (2 * pi) * symbol_rate, -atan2(turn.imag, turn.real) / (2 * pi)
         ),
-        "carrier_bandwidth_hz": state.number("loops.bandwidth") * _NOISE_BANDWIDTH * symbol_rate,
+        "carrier_drift_hz_per_s": 0.0,
+        "symbols_behind_carrier": 4 / state.number("loops.bandwidth", 1e-3),
         "clock_offset_ppm": 1e6 * (1 / state.number("sync.step", 0.98, 1.02) - 1),
         "symbols_behind_clock": state.number("loops.timing_age") * _TICK,
         "gain": state["sync.gain"],
         "precursor_symbols": settings.taps * (5 if receiver.decision_feedback else 3) // 8,
         "decisions": encode_samples(np.append(fed_back[first : first + settings.memory], last * turn.conjugate())),
-        "lock": lock,
-        "acquired": state["watch.acquired"],
+        "noise_power": state["watch.error_power"],
+        "locked": locked,
+        "reported_locked": locked,
+        "lock_is_unreported": False,
+        "output_turn_cycles": 0.0,
+        "mirrored": False,
         "searched_symbols": searched,
         "phase_resolved": state["watch.resolved"],
         "training_index": training_index if training_index < len(receiver.training or ()) else None,

@@ -1,0 +1,1 @@
+"""What the compiled stages ask for: changes of lock, attempts to acquire, and steering of the front end."""

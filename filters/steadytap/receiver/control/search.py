@@ -1,0 +1,88 @@
+"""When a receiver without a lock tries to acquire, on how many symbols, and with which lines notched."""
+
+import numpy as np
+
+from steadytap.receiver.acquisition import blind, lines
+from steadytap.receiver.acquisition.blind import Attempt
+from steadytap.receiver.acquisition.reading import Signal
+from steadytap.receiver.assembly import longest_window
+from steadytap.receiver.baseband import rows_between
+from steadytap.receiver.frontend.blanker import BLOCK_SYMBOLS
+from steadytap.receiver.frontend.notch import AGE, IMAG, REAL
+from steadytap.receiver.pipeline import FIRST_ATTEMPT, Stages
+
+# Once a signal is older than this, attempts come at multiples of it.
+_STRIDE = 1024
+# A drifting or wobbling carrier only shows on a stretch this short.
+_SHORT = 256
+# A line that has stood alone for this many symbols is not the lead-in of a packet.
+_STEADY = 2048
+# Taking lines out must lower the errors to this share.
+_CLEANER = 0.8
+# What lies this far below a notched tone is the notch's own ripple.
+_DEEPEST_NOTCH = 1e7
+# A signal that will not lock is tried again at least this often, in seconds.
+_LONGEST_WAIT = 0.25
+
+
+def dc_frequency(stages: Stages) -> float:
+    """Where the input's DC lies in the baseband."""
+    rates = stages.front.resampler.rates
+    return -rates.nominal_frequency * rates.ratio % 1
+
+
+def _attempt(stages: Stages, signal: Signal, count: int) -> Attempt:
+    """Acquire on the latest symbols, as they are and without their lines. Notch those if they are interference."""
+    baseband, notches, per_symbol = stages.baseband, stages.front.notches, signal.per_symbol
+    start, middle = (
+        round(stages.demodulator.sync.position) - count * per_symbol,
+        stages.correlator.search.centre * per_symbol,
+    )
+    plain = blind.acquire(signal, start, count, middle)
+    # Behind an open eye, any line can wait for the lock's audit. A faint one on its own waits for the longest stretch.
+    if plain.fit and not plain.fit.is_equalized and plain.fit.noise < signal.alphabet.open_noise:
+        return plain
+    free = int((notches[:, AGE] == 0).sum()) if plain.peaked or count == longest_window(signal.alphabet) else 0
+    if not free or count < FIRST_ATTEMPT // 2 or lines.find_line(lines.samples_from(baseband, start)) is None:
+        return plain
+    since = start - (signal.taps + 16) * per_symbol
+    # The baseband begins a block before the stream does.
+    at_start, since = since < BLOCK_SYMBOLS * per_symbol, max(since, 0)
+    rows = rows_between(baseband, since, baseband.span.first + baseband.span.filled)
+    before, tones = rows.copy(), lines.strip_tones(baseband, max(start, since), since, free, dc_frequency(stages))
+    stripped = blind.acquire(signal, start, count, middle)
+    cleaner = stripped.fit and (not plain.fit or stripped.fit.fresh_noise < _CLEANER * plain.fit.fresh_noise)
+    alone = not plain.reading and not stripped.reading
+    if cleaner or (alone and (count >= _STEADY or (at_start and all(tone.is_dc for tone in tones)))):
+        for tone in tones:
+            lines.engage(notches, baseband, tone)
+        return stripped
+    rows[:] = before
+    return plain if plain.reading else stripped
+
+
+def search(stages: Stages, signal: Signal, symbol_rate: float) -> Attempt:
+    """Make the attempts that are due, and schedule the next.
+
+    A new signal is tried often, on all that there is of it. An old one is tried on stretches whose lengths go like
+    the marks of a ruler, so that a weak signal gets a long one, and each length costs about the same.
+    """
+    watch, per_symbol, longest = stages.watch, signal.per_symbol, longest_window(signal.alphabet)
+    age = int((stages.demodulator.sync.position - watch.onset) / per_symbol)
+    mark = age // _SHORT * _SHORT
+    count = min(age if age < 2 * _STRIDE else max(mark & -mark, _STRIDE), longest)
+    attempt = _attempt(stages, signal, count) if count >= blind.SHORTEST else Attempt()
+    seen = attempt.reading is not None
+    # The higher the harmonic that shows the carrier, the more a drift smears it.
+    shortest = _SHORT if signal.alphabet.harmonic <= 4 else FIRST_ATTEMPT
+    while seen and not attempt.fit and count >= 2 * shortest:
+        count = max(count // 4, shortest)
+        attempt = _attempt(stages, signal, count)
+    if age < 2 * _STRIDE:
+        stride = FIRST_ATTEMPT if age < 2 * _SHORT else _SHORT if seen or attempt.peaked else 2 * _SHORT
+    else:
+        patience = min(age // 8, max(longest, int(_LONGEST_WAIT * symbol_rate))) if seen else 0
+        stride = 1 << max(patience, _STRIDE).bit_length() - 1
+    watch.due = watch.onset + ((age + FIRST_ATTEMPT // 2) // stride + 1) * stride * per_symbol
+    notched = float(np.sum(stages.front.notches[:, [REAL, IMAG]] ** 2))
+    return Attempt() if attempt.fit and notched * attempt.fit.reading.gain**2 > _DEEPEST_NOTCH else attempt

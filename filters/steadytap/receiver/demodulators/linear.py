@@ -1,0 +1,350 @@
+"""The demodulator for PSK, QAM and APSK: one run of symbols, its loops, and the evidence against the lock.
+
+The loops use soft decisions, so they hold where most hard ones would mislead them. They stand still while the
+symbols do not fit at all, or have jumped. A burst of noise then passes, and a slip stays in view until it has
+ended the lock.
+"""
+
+from math import cos, exp, inf, log, log2, pi, sin, sqrt
+
+from steadytap.arrays import Floats
+from steadytap.compiler.jit import inline, routine
+from steadytap.compiler.scalar import clamp, lesser, power_of
+from steadytap.compiler.simd import LANES, Vector, c64, f32, fma, if_below, load, splat, store, total
+from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair, store_pair, times
+from steadytap.receiver.baseband import read_matched, wrapped
+from steadytap.receiver.demodulators.equalizer import equalize, finish_run, first_window, read_run, refill
+from steadytap.receiver.demodulators.state import (
+    CLOCK_RANGE,
+    ERROR,
+    KNOWN,
+    LANE,
+    MISFIT,
+    NEAREST,
+    PHASE_JUMP,
+    REFERENCE,
+    RIVALS,
+    RUN,
+    SCRATCH,
+    SILENCE,
+    SOFT,
+    SYMBOL,
+    TIMING_JUMP,
+    TURN,
+    Demodulator,
+)
+from steadytap.receiver.demodulators.tracker import follow
+from steadytap.receiver.modem.demapper import (
+    LOUDEST_NOISE,
+    OUTLIERS,
+    Demapper,
+    alternated,
+    demap,
+    likelihood,
+    log_product,
+    or_outlier,
+    over_rival,
+    unalternated,
+)
+
+# Doubts are log-likelihood ratios against the lock. Below the first, symbols are vouched for. Above the second, the
+# loops stand still. A true lock reaches the third about once in a billion tries.
+SLIGHT_DOUBT, _UPSET, GRAVE_DOUBT, _MOST_DOUBT = 4.0, 10.0, 20.0, 30.0
+# Slopes of the two timing detectors, for each symbol of lateness.
+DECISION_SLOPE, _SHAPE_SLOPE = 1.8, 1.1
+# The equalizer can absorb what the decisions see of timing and gain, and would let both drift off together.
+# So the pulse shape and the input power, which are noisier, get a small say.
+# In strong noise the decisions know little more than the shape does, and it gets up to half.
+_SHAPE_SHARE, _POWER_SHARE = 0.1, 0.015
+# In symbols: a jump of the timing that counts as a slip, and the jitter that the clock may have.
+_TIMING_SLIP, _TIMING_JITTER = 0.25, 0.05
+# The residual carrier goes to the NCO beyond this, in cycles a symbol. It then costs the matched filter -50 dB.
+_RESIDUAL_REACH = 0.002
+MER_RUNS = 32
+
+
+@inline
+def _weigh_doubt(demodulator: Demodulator, kind: int, evidence: float) -> None:
+    demodulator.doubts[kind] = clamp(demodulator.doubts[kind] - evidence, 0.0, _MOST_DOUBT)
+
+
+@inline
+def _against_jump(measured: float, variance: float, jump: float) -> float:
+    """The log-likelihood ratio of no jump to one of this size, either way."""
+    lean = abs(jump * measured / variance)
+    certain = jump * jump / (2 * variance) - lean
+    return certain if certain > _MOST_DOUBT else certain + log(2 / (1 + exp(-2 * lean)))
+
+
+@inline
+def doubt_of(demodulator: Demodulator) -> float:
+    doubt = 0.0
+    for value in demodulator.doubts:
+        doubt = max(doubt, value)
+    return doubt
+
+
+@inline
+def _is_upset(demodulator: Demodulator) -> bool:
+    doubts = demodulator.doubts
+    return bool(max(doubts[MISFIT], doubts[SILENCE], doubts[PHASE_JUMP], doubts[TIMING_JUMP]) > _UPSET)
+
+
+@inline
+def _slopes_at(demapper: Demapper, noise: float) -> tuple[float, float]:
+    place = clamp(log2(LOUDEST_NOISE / noise), 0.0, demapper.slopes.shape[1] - 1.001)
+    slopes, part = demapper.slopes[:, int(place) :], place - int(place)
+    return slopes[0, 0] + part * (slopes[0, 1] - slopes[0, 0]), slopes[1, 0] + part * (slopes[1, 1] - slopes[1, 0])
+
+
+@inline
+def _turn_of(radians: float) -> complex:
+    return complex(cos(radians), sin(radians))
+
+
+@inline
+def _mark_known(demodulator: Demodulator) -> int:
+    """Lay out the known symbols of this run as the demodulator will see them. Returns how many there are."""
+    work, first, orientation = demodulator.work, demodulator.loops.training_at, demodulator.orientation
+    work[KNOWN] = 0
+    start, stop = max(-first, 0), min(len(demodulator.training) - first, RUN)
+    back = _turn_of(-orientation.next_turn) if start < stop else 0j
+    for i in range(start, stop):
+        known = demodulator.training[first + i] * back
+        work[KNOWN, LANES + i], work[REFERENCE, LANES + i] = 1, known.real
+        work[REFERENCE + 1, LANES + i] = -known.imag if orientation.next_mirrored else known.imag
+    return max(stop - start, 0)
+
+
+@routine
+def _feed_back(demodulator: Demodulator, at: int, window: int) -> None:
+    """Put the decision before the symbol `at` into the delay line, as the equalizer would have given it."""
+    core, work = demodulator.core, demodulator.work
+    before = c64(complex(work[REFERENCE, at - 1], work[REFERENCE + 1, at - 1]))
+    if at % LANES and not work[KNOWN, at - 1]:
+        seen = c64(complex(work[SYMBOL, at - 1], work[SYMBOL + 1, at - 1]))
+        alternation, lane = demodulator.demapper.alternation, (at - 1 + demodulator.loops.odd) % 2
+        least = f32(inf)
+        for plain in demodulator.demapper.points:
+            point = plain * c64(complex(alternation[0, lane], alternation[1, lane]))
+            before, least = point if power_of(seen - point) < least else before, lesser(power_of(seen - point), least)
+    before *= c64(complex(work[TURN, at - 1], -work[TURN + 1, at - 1]))
+    newest = window + core.weights.shape[1] - 1
+    core.line[0, newest], core.line[1, newest] = before.real, before.imag
+
+
+@inline
+def _equalize_vector(demodulator: Demodulator, first: int, window: int) -> Pair:
+    """The next eight symbols. A least-squares equalizer shrinks them by `1 + noise`, which is undone here."""
+    core, work, loops = demodulator.core, demodulator.work, demodulator.loops
+    angle = load(work, LANE, 0) * splat(f32(-loops.slope))
+    across = fma(angle * angle, splat(f32(-0.5)), splat(f32(1))), angle
+    store_pair(work, TURN, first, times(across, splat_pair(_turn_of(-loops.phase))))
+    scale = f32(1 + loops.noise)
+    for at in range(first, first + LANES):
+        if demodulator.structure.feedback:
+            _feed_back(demodulator, at, window)
+        symbol = equalize(core, window) * c64(complex(scale * work[TURN, at], scale * work[TURN + 1, at]))
+        work[SYMBOL, at], work[SYMBOL + 1, at] = symbol.real, symbol.imag
+        window += core.settings.frame
+    return load_pair(work, SYMBOL, first)
+
+
+@inline
+def _either(known: Vector, then: Pair, otherwise: Pair) -> Pair:
+    half = splat(f32(0.5))
+    return if_below(half, known, then[0], otherwise[0]), if_below(half, known, then[1], otherwise[1])
+
+
+@inline
+def _decide(demodulator: Demodulator, first: int, symbol: Pair, noise: float) -> tuple[Pair, Vector, Vector, float]:
+    """Returns the soft decisions, their squared errors, the trust in them, and the evidence for a steady phase."""
+    demapper, work, odd = demodulator.demapper, demodulator.work, demodulator.loops.odd
+    plain, scratch, half = unalternated(demapper, symbol, odd), work[SCRATCH:], splat(f32(0.5))
+    soft, nearest, square, ratio = demap(demapper, plain, noise)
+    soft, nearest = alternated(demapper, soft, odd), alternated(demapper, nearest, odd)
+    known, sent = load(work, KNOWN, first), load_pair(work, REFERENCE, first)
+    soft, reference = _either(known, sent, soft), _either(known, sent, nearest)
+    if total(known) > 0:
+        miss = symbol[0] - reference[0], symbol[1] - reference[1]
+        square = if_below(half, known, dot(miss, miss), square)
+        ratio = if_below(half, known, likelihood(symbol, square, noise), ratio)
+    fit, proof = or_outlier(ratio), 0.0
+    fitting = log_product(scratch, fit)
+    _weigh_doubt(demodulator, MISFIT, fitting)
+    silent = log_product(scratch, or_outlier(likelihood(symbol, dot(symbol, symbol), noise)))
+    _weigh_doubt(demodulator, SILENCE, fitting - silent)
+    for rival in range(len(demapper.rivals)):
+        over = if_below(half, known, splat(f32(2)), over_rival(demapper, plain, noise, fit, rival))
+        evidence = log_product(scratch, over)
+        _weigh_doubt(demodulator, RIVALS + rival, evidence)
+        proof = proof if rival else evidence
+    trust = ratio * splat(f32(1 - OUTLIERS)) / fit
+    store_pair(work, SOFT, first, soft)
+    store_pair(work, NEAREST, first, nearest)
+    store_pair(work, REFERENCE, first, reference)
+    store_pair(work, ERROR, first, (trust * (soft[0] - symbol[0]), trust * (soft[1] - symbol[1])))
+    return soft, square, trust, proof
+
+
+@inline
+def _follow_carrier(demodulator: Demodulator, lead: float, variance: float) -> None:
+    loops, tolerance = demodulator.loops, demodulator.structure.phase_tolerance
+    _weigh_doubt(demodulator, PHASE_JUMP, _against_jump(lead, max(loops.phase_scatter, variance), tolerance))
+    if _is_upset(demodulator):
+        variance = inf
+    else:
+        loops.phase_scatter = clamp(loops.phase_scatter + (lead * lead - loops.phase_scatter) / 64, 1e-9, 1e3)
+    phase, slope, curve = follow(demodulator.carrier, lead, variance, 0.4 * tolerance)
+    loops.phase = 2 * pi * wrapped((loops.phase + loops.slope + loops.curve / 2 + phase) / (2 * pi))
+    loops.slope, loops.curve = (
+        clamp(loops.slope + loops.curve + slope, -2.0, 2.0),
+        clamp(loops.curve + curve, -1.0, 1.0),
+    )
+
+
+@inline
+def _follow_clock(demodulator: Demodulator, by_shape: float, slope: float) -> None:
+    """Mueller and Mueller's detector, on the errors and the soft decisions."""
+    loops, sync, work, summed = demodulator.loops, demodulator.sync, demodulator.work, splat(f32(0))
+    for k in range(LANES, LANES + RUN, LANES):
+        summed = summed + dot(load_pair(work, ERROR, k), load_pair(work, SOFT, k - 1))
+        summed = summed - dot(load_pair(work, ERROR, k - 1), load_pair(work, SOFT, k))
+    late = total(summed) / (RUN * DECISION_SLOPE * slope)
+    # An idle pattern shows neither the timing nor the detector's noise.
+    least = loops.noise / (RUN * DECISION_SLOPE**2 * slope)
+    _weigh_doubt(demodulator, TIMING_JUMP, _against_jump(late, max(loops.timing_scatter, 2 * least), _TIMING_SLIP))
+    share = min(_SHAPE_SHARE + loops.noise / 2, 0.5)
+    late, variance = clamp(late + share * (by_shape * (1 + loops.noise) / _SHAPE_SLOPE - late), -4.0, 4.0), inf
+    if not _is_upset(demodulator):
+        loops.timing_scatter = variance = max(
+            loops.timing_scatter + (late * late - loops.timing_scatter) / 32, least, 1e-9
+        )
+    shift, stretch, _ = follow(demodulator.clock, -late, variance, _TIMING_JITTER)
+    shift = 2 * clamp(shift - stretch / 2, -0.5, 0.5)
+    sync.position, sync.phase = sync.position + shift, sync.phase + shift * sync.frequency
+    sync.step = clamp(sync.step + stretch / RUN, 1 - CLOCK_RANGE, 1 + CLOCK_RANGE)
+
+
+@inline
+def _follow_gain(demodulator: Demodulator, power: float, too_weak: float) -> bool:
+    """Fine gain from the decisions. Returns whether the gain jumped instead, to follow a jump in power."""
+    loops, sync, before = demodulator.loops, demodulator.sync, demodulator.sync.gain
+    if _is_upset(demodulator):
+        ratio = power * (loops.steady_gain / before) ** 2 / loops.power
+        sync.gain = loops.steady_gain if 0.5 < ratio < 2 or ratio == 0 else loops.steady_gain / sqrt(ratio)
+    else:
+        share = clamp(0.02 / loops.noise, 0.05, 0.35)
+        sync.gain *= 1 + share * (clamp(too_weak, -0.3, 0.3) + _POWER_SHARE * clamp(1 - power, -1.0, 1.0))
+        loops.power = clamp(loops.power + (min(power, 2 * loops.power) - loops.power) / 16, 1e-3, 1e3)
+    sync.gain = clamp(sync.gain, 1e-16, 1e16)
+    loops.steady_gain = loops.steady_gain if _is_upset(demodulator) else sync.gain
+    return not 0.8 < sync.gain / before < 1.25
+
+
+@inline
+def _retune(demodulator: Demodulator) -> bool:
+    """Hand the residual carrier to the NCO, so that the signal stays in the middle of the matched filter."""
+    loops, sync, offset = demodulator.loops, demodulator.sync, demodulator.loops.slope / (2 * pi * LANES)
+    if abs(offset) < _RESIDUAL_REACH:
+        return False
+    sync.frequency = clamp(sync.frequency + offset / (demodulator.baseband.shape.per_symbol * sync.step), -1e4, 1e4)
+    loops.phase, loops.slope = loops.phase - loops.slope * (LANES - 1) / (2 * LANES), 0.0
+    return True
+
+
+@routine
+def _write_records(demodulator: Demodulator, out: Floats, first: int) -> None:
+    """Write the run to a ring of records, whose length is a power of two."""
+    work, orientation, loops = demodulator.work, demodulator.orientation, demodulator.loops
+    turn, sign = c64(_turn_of(orientation.turn)), f32(-1 if orientation.mirrored else 1)
+    energy, width = f32(0), demodulator.core.main.width
+    for i in range(RUN):
+        if loops.training_at + i == 0:
+            orientation.turn, orientation.mirrored = orientation.next_turn, orientation.next_mirrored
+            turn, sign = c64(_turn_of(orientation.turn)), f32(-1 if orientation.mirrored else 1)
+        row, at = (first + i) & (len(out) - 1), LANES + i
+        symbol = c64(complex(work[SYMBOL, at], sign * work[SYMBOL + 1, at])) * turn
+        error = c64(complex(work[REFERENCE, at], sign * work[REFERENCE + 1, at])) * turn - symbol
+        out[row, 0], out[row, 1], out[row, 2], out[row, 3], out[row, 4] = (
+            symbol.real,
+            symbol.imag,
+            error.real,
+            error.imag,
+            width,
+        )
+        if out.shape[1] > 5:
+            nearest = c64(complex(work[NEAREST, at], sign * work[NEAREST + 1, at])) * turn
+            out[row, 5], out[row, 6] = nearest.real, nearest.imag
+        energy += lesser(power_of(error), f32(1e6))
+    if not _is_upset(demodulator):
+        loops.error_runs = min(loops.error_runs + 1, MER_RUNS)
+        loops.error_power += (energy / RUN - loops.error_power) / loops.error_runs
+
+
+@inline
+def _advance(demodulator: Demodulator) -> None:
+    sync = demodulator.sync
+    distance = RUN * demodulator.baseband.shape.per_symbol * sync.step
+    sync.position, sync.phase = sync.position + distance, wrapped(sync.phase + distance * sync.frequency)
+
+
+@routine
+def demodulate(demodulator: Demodulator, out: Floats, index: int) -> tuple[int, float]:
+    """Write the next run to `out` at `index`. Returns how many of it are vouched for, and the evidence for the lock."""
+    core, loops, work = demodulator.core, demodulator.loops, demodulator.work
+    power, by_shape = read_run(demodulator)
+    known, window = _mark_known(demodulator), first_window(core)
+    noise = max(f32(loops.noise), demodulator.demapper.layout.least_noise)
+    phase_slope, timing_slope = (1.0, 1.0) if known == RUN else _slopes_at(demodulator.demapper, noise)
+    variance = max(loops.noise, 1e-5) / (2 * LANES * phase_slope)
+    count = error = match = energy = splat(f32(0))
+    vouched, proof = 0, 0.0
+    for first in range(LANES, LANES + RUN, LANES):
+        symbol = _equalize_vector(demodulator, first, window)
+        soft, square, trust, evidence = _decide(demodulator, first, symbol, noise)
+        lead = total(trust * (symbol[1] * soft[0] - symbol[0] * soft[1])) / (LANES * phase_slope)
+        _follow_carrier(demodulator, lead, variance)
+        along = dot(symbol, soft)
+        count, error, match = count + trust, fma(trust, square, error), fma(trust, along, match)
+        energy = fma(trust, square + along + along - dot(symbol, symbol), energy)
+        vouched, proof = first if doubt_of(demodulator) < SLIGHT_DOUBT else vouched, proof + evidence
+        window += LANES * core.settings.frame
+    _advance(demodulator)
+    if demodulator.baseband.shape.per_symbol > 1:
+        _follow_clock(demodulator, by_shape, timing_slope)
+    _write_records(demodulator, out, index)
+    sound = not _is_upset(demodulator)
+    if sound:
+        loops.noise = clamp(loops.noise + (total(error) - total(count) * loops.noise) / (16 * RUN), 1e-9, LOUDEST_NOISE)
+    finish_run(demodulator, sound and total(count) > RUN / 2)
+    if _follow_gain(demodulator, power, (total(energy) - total(match)) / RUN) | _retune(demodulator):
+        refill(demodulator)
+    for row in range(TURN, KNOWN):
+        store(work, row, 0, load(work, row, RUN))
+    loops.training_at = min(loops.training_at + RUN, len(demodulator.training))
+    return vouched if demodulator.doubts[TIMING_JUMP] < SLIGHT_DOUBT else 0, proof
+
+
+@routine
+def idle(demodulator: Demodulator, frequency: float, out: Floats, index: int) -> float:
+    """Without a hypothesis: write a run of the matched filter's output at unit power. Returns the power it had."""
+    sync, work, demapper = demodulator.sync, demodulator.work, demodulator.demapper
+    symbols, step = demodulator.unequalized, demodulator.baseband.shape.per_symbol * sync.step
+    read_matched(demodulator.baseband, sync.position, step, frequency, wrapped(sync.position * frequency), 1.0, symbols)
+    power = 0.0
+    for i in range(RUN):
+        power += power_of(symbols[i] + 0j) / RUN
+    if power > 0:
+        ratio = power * sync.gain**2
+        sync.gain = clamp(sync.gain / sqrt(1 + (ratio - 1) / 8 if 0.5 < ratio < 2 else ratio), 1e-16, 1e16)
+    for i in range(RUN):
+        work[SYMBOL, LANES + i], work[SYMBOL + 1, LANES + i] = sync.gain * symbols[i].real, sync.gain * symbols[i].imag
+    for first in range(LANES, LANES + RUN, LANES):
+        plain = unalternated(demapper, load_pair(work, SYMBOL, first), False)
+        nearest = alternated(demapper, demap(demapper, plain, f32(1))[1], False)
+        store_pair(work, NEAREST, first, nearest)
+        store_pair(work, REFERENCE, first, nearest)
+    _write_records(demodulator, out, index)
+    _advance(demodulator)
+    return min(power, 1e38)

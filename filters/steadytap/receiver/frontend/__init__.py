@@ -1,0 +1,1 @@
+"""Samples to clean baseband: blanker, IQ balance, tuner and resampler, notch."""

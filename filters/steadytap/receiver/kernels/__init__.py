@@ -1,1 +1,0 @@
-"""The receiver's compiled stages."""

@@ -1,0 +1,162 @@
+"""The compiled stages in order, and the queue in which symbols wait until it is known what they are.
+
+A block of input is treated only when the demodulator has run out of baseband. So the stages always take turns in the
+same order, however the input is cut, and later ones may steer earlier ones. Whatever may change the lock is returned
+to `control/lock.py` as a request.
+"""
+
+from math import log
+from typing import Annotated
+
+from steadytap.adaptive.kernels.state import DIVERGED, NO_EVENT
+from steadytap.arrays import Doubles, Floats, Samples
+from steadytap.compiler.bundle import Bundle
+from steadytap.compiler.jit import inline, kernel, routine
+from steadytap.compiler.record import Range, Record
+from steadytap.receiver.acquisition.correlator import Correlator, search_ahead
+from steadytap.receiver.baseband import Baseband, Position, Power
+from steadytap.receiver.demodulators.linear import GRAVE_DOUBT, SLIGHT_DOUBT, demodulate, doubt_of, idle
+from steadytap.receiver.demodulators.state import RUN, Demodulator
+from steadytap.receiver.frontend.chain import FrontEnd, take_input
+
+SEARCHING, VERIFYING, LOCKED = range(3)
+NO_REQUEST, OUTPUT_FULL, DUE, CANDIDATE, PROVEN, LOST, DIVERGENCE, ENDED = range(8)
+# A blind equalizer may see a known sequence this many symbols from where the correlator does.
+SEQUENCE_MARGIN = 3
+#: Symbols from the start of a signal to the first attempt at it.
+FIRST_ATTEMPT = 128
+# Runs for which a lock in grave doubt coasts before it is given up.
+_COASTING_RUNS = 7
+# The evidence at which the power has doubled.
+_ONSET = 12.0
+
+
+class Plan(Record):
+    lookahead: int  # samples of baseband that must exist beyond the next symbol
+    lookback: int
+
+
+class Watch(Record):
+    """The lock. Indices count outputs: `given <= settled <= made`."""
+
+    mode: Annotated[int, Range(SEARCHING, LOCKED)]
+    made: int
+    settled: int  # outputs before this will not be made again
+    given: int
+    start: int  # of the hypothesis
+    vouched: int  # the index after the last symbol that was in no doubt
+    coasted: int  # runs since the doubt became grave
+    suspect: bool  # another transmitter seems to have begun, so the lock does not coast
+    unproven: float  # the evidence that a hypothesis still owes
+    fitted_to: Position  # only symbols beyond this can give it
+    due: Position  # of the next attempt to acquire or, while locked, of the next audit
+    # The latest rise in power, and the search for the next.
+    onset: Position
+    watched: Position
+    level: Power
+    rise: Power
+    rise_start: Position
+
+
+class Stages(Bundle):
+    plan: Plan
+    watch: Watch
+    front: FrontEnd
+    baseband: Baseband
+    correlator: Correlator
+    demodulator: Demodulator
+    # Rings, by output index.
+    queue: Floats
+    places: Doubles  # each symbol's position
+
+
+@inline
+def _watch_for_onset(watch: Watch, power: float, position: float, length: float) -> None:
+    """A cumulative sum of the evidence that the power has doubled. A new signal restarts the schedule of attempts."""
+    if position < watch.watched:
+        return
+    watch.watched, ratio = position, power / (watch.level + 1e-60)
+    watch.rise_start = watch.rise_start if watch.rise > 0 else position - length
+    watch.rise = max(watch.rise + RUN * (min(ratio, 4.0) / 2 - log(2)), 0.0)
+    if watch.rise > _ONSET and watch.rise_start > watch.onset + 2 * length:
+        watch.onset, watch.due = watch.rise_start, watch.rise_start + length * (1 + FIRST_ATTEMPT / RUN)
+    if watch.rise > _ONSET or ratio < 0.25:
+        watch.level, watch.rise = power, 0.0
+    elif watch.rise == 0:
+        watch.level += (power - watch.level) / 16
+
+
+@inline
+def _make_run(stages: Stages) -> int:
+    watch, demodulator, request = stages.watch, stages.demodulator, NO_REQUEST
+    position, symbol = demodulator.sync.position, demodulator.sync.step * stages.baseband.shape.per_symbol
+    for i in range(RUN):
+        stages.places[(watch.made + i) & (len(stages.places) - 1)] = position + i * symbol
+    if watch.mode == SEARCHING:
+        power = idle(demodulator, stages.correlator.search.centre, stages.queue, watch.made)
+        _watch_for_onset(watch, power, position, RUN * symbol)
+    else:
+        vouched, proof = demodulate(demodulator, stages.queue, watch.made)
+        doubt = doubt_of(demodulator)
+        watch.vouched = watch.made + vouched if vouched else watch.vouched
+        watch.coasted = watch.coasted + 1 if doubt > (SLIGHT_DOUBT if watch.coasted else GRAVE_DOUBT) else 0
+        watch.unproven -= proof if position >= watch.fitted_to else 0.0
+        if watch.coasted > (0 if watch.suspect else _COASTING_RUNS):
+            request = LOST
+        elif watch.mode == VERIFYING and watch.unproven <= 0 and doubt < SLIGHT_DOUBT:
+            request = PROVEN
+    watch.made += RUN
+    return request
+
+
+@routine
+def _give(stages: Stages, out: Floats) -> int:
+    watch, queue = stages.watch, stages.queue
+    watch.settled = max(watch.settled, watch.made - stages.plan.lookback, watch.vouched * (watch.mode == LOCKED))
+    count, done = min(watch.settled - watch.given, len(out)), 0
+    while done < count:
+        first = (watch.given + done) & (len(queue) - 1)
+        piece = min(count - done, len(queue) - first)
+        source, target = queue[first : first + piece].reshape(-1), out[done : done + piece].reshape(-1)
+        for i in range(len(source)):
+            target[i] = source[i]
+        done += piece
+    watch.given += count
+    return count
+
+
+@kernel
+def run_receiver(stages: Stages, x: Samples, out: Floats, end: float) -> tuple[int, int, int]:
+    """Work until the input ends, or the position `end`. Returns samples taken, outputs given, and a request."""
+    watch, sync, span, search = stages.watch, stages.demodulator.sync, stages.baseband.span, stages.correlator.search
+    taken = given = 0
+    while True:
+        given += _give(stages, out[given:])
+        if watch.given < watch.settled:
+            return taken, given, OUTPUT_FULL
+        if stages.demodulator.core.state.event == DIVERGED:
+            stages.demodulator.core.state.event = NO_EVENT
+            return taken, given, DIVERGENCE
+        while sync.position + stages.plan.lookahead > span.first + span.filled:
+            if taken == len(x):
+                return taken, given, NO_REQUEST
+            taken += take_input(stages.front, x[taken:], stages.baseband)
+        if len(stages.correlator.known) > 0:
+            # A demodulator must know of a sequence before it gets there. A search goes back to it.
+            reach = sync.position + (RUN + SEQUENCE_MARGIN + 1) * stages.baseband.shape.per_symbol
+            search_ahead(stages.correlator, reach)
+            if search.found and search.position < (sync.position if watch.mode == SEARCHING else reach):
+                return taken, given, CANDIDATE
+        if sync.position >= end:
+            return taken, given, ENDED
+        if sync.position >= watch.due and watch.mode != VERIFYING:
+            return taken, given, DUE
+        request = _make_run(stages)
+        if request != NO_REQUEST:
+            return taken, given, request
+
+
+@kernel
+def run_ahead(demodulator: Demodulator, out: Floats, count: int) -> None:
+    for index in range(0, count, RUN):
+        demodulate(demodulator, out, index)
