@@ -55,11 +55,15 @@ def _theirs(copies: list[Floats], recording: Recording, grid: list[dict[str, flo
         np.save(Path(folder, "copies.npy"), np.array(copies))
         script = Path(__file__).with_name("gr_satellites_bpsk.py")
         arguments = [folder, str(recording.symbol_rate), str(recording.carrier), json.dumps(grid)]
-        run = subprocess.run(["/usr/bin/python3", "-P", script, *arguments], capture_output=True, text=True, check=False)
+        run = subprocess.run(
+            ["/usr/bin/python3", "-P", script, *arguments], capture_output=True, text=True, check=False
+        )
         if run.returncode:
             raise Unavailable(f"gr-satellites did not run: {run.stderr.strip().splitlines()[-1]}")
         return [
-            sum(count_frames(np.fromfile(path, np.float32), recording.scrambled) for path in Path(folder).glob(f"{k}-*"))
+            sum(
+                count_frames(np.fromfile(path, np.float32), recording.scrambled) for path in Path(folder).glob(f"{k}-*")
+            )
             for k in range(len(grid))
         ]
 
@@ -82,5 +86,14 @@ def satellites() -> None:
         cases["noise and impulses"] = [_spoilt(x, 0.8 * recording.noises[0], seed, impulses) for seed in seeds]
         for added, copies in cases.items():
             theirs = _theirs(copies, recording, _GRID)
-            rows.append([name, added, sent * len(copies), sum(_ours(copy, recording) for copy in copies), theirs[0], max(theirs)])
+            rows.append(
+                [
+                    name,
+                    added,
+                    sent * len(copies),
+                    sum(_ours(copy, recording) for copy in copies),
+                    theirs[0],
+                    max(theirs),
+                ]
+            )
     show(f"AX.25 frames; gr-satellites' best is of {len(_GRID)} settings, chosen for each row", rows)

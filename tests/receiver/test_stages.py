@@ -6,8 +6,8 @@ import pytest
 from steadytap import simulation
 from steadytap.receiver.acquisition.clock import find_clock, measure_noise
 from steadytap.receiver.acquisition.reading import Reading
-from steadytap.receiver.control.audit import centre_passband
 from steadytap.receiver.baseband import joined
+from steadytap.receiver.control.audit import centre_passband
 from steadytap.receiver.demodulators.tracker import GAINS
 from steadytap.receiver.modem.alphabet import alphabet_of
 from steadytap.receiver.modem.constellations import points_of

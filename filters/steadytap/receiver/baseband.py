@@ -17,7 +17,7 @@ from steadytap.compiler.jit import inline, kernel, routine
 from steadytap.compiler.pairs import Pair, load_pair, splat_pair, store_pair, times
 from steadytap.compiler.record import Range, Record, new
 from steadytap.compiler.scalar import clamp
-from steadytap.compiler.simd import LANES, Vector, c64, f32, fma, load, next_vector, splat, store, total
+from steadytap.compiler.simd import LANES, c64, fma, load, next_vector, total
 from steadytap.receiver.modem.pulses import polyphase, root_raised_cosine, windowed_sinc
 
 Position = Annotated[float, Range(-1e9, 1e18)]

@@ -15,12 +15,12 @@ from steadytap.output import DECISION_RECORD, RECORD, Event, Output
 from steadytap.receiver import pipeline
 from steadytap.receiver.acquisition.diagnosis import diagnose
 from steadytap.receiver.assembly import stage_parts
+from steadytap.receiver.control.lock import Lock
 from steadytap.receiver.demodulators.linear import GRAVE_DOUBT
 from steadytap.receiver.demodulators.state import CLOCK_RANGE, RUN
 from steadytap.receiver.frontend.chain import lag_of
 from steadytap.receiver.frontend.notch import AGE, FIXED, FREQUENCY
 from steadytap.receiver.frontend.resampler import tune
-from steadytap.receiver.control.lock import Lock
 from steadytap.receiver.pipeline import LOCKED, SEARCHING, SEQUENCE_MARGIN, run_receiver
 from steadytap.receiver.saving import is_sound, load_reception, save_reception
 from steadytap.state.errors import require

@@ -11,8 +11,10 @@ from steadytap.adaptive.core import AdaptiveCore
 from steadytap.compiler.simd import LANES
 from steadytap.config import ReceiverConfig
 from steadytap.receiver.assembly import longest_window, stage_parts
-from steadytap.receiver.control.audit import centre_passband
 from steadytap.receiver.baseband import joined, rows_between
+from steadytap.receiver.control.audit import centre_passband
+from steadytap.receiver.control.handover import start_loops
+from steadytap.receiver.control.lock import Lock
 from steadytap.receiver.demodulators.equalizer import CAUTION
 from steadytap.receiver.demodulators.linear import MER_RUNS
 from steadytap.receiver.demodulators.state import CLOCK_RANGE, REFERENCE, RUN, TURN
@@ -21,8 +23,6 @@ from steadytap.receiver.frontend.balance import MEMORY_BLOCKS
 from steadytap.receiver.frontend.blanker import BLOCK_SYMBOLS
 from steadytap.receiver.frontend.chain import lag_of
 from steadytap.receiver.frontend.notch import AGE, NOTCHES, OLDEST, SURPRISE_REAL
-from steadytap.receiver.control.handover import start_loops
-from steadytap.receiver.control.lock import Lock
 from steadytap.receiver.pipeline import LOCKED, SEARCHING
 from steadytap.state.errors import require
 from steadytap.state.learnt import Counters, Notch, Oscillator, Reception

@@ -6,8 +6,8 @@ phase; errors that are small, or no larger than the noise that is measured besid
 centred on the carrier.
 """
 
-from copy import copy
 from cmath import phase
+from copy import copy
 from math import pi
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ from steadytap.compiler.simd import LANES
 from steadytap.receiver.acquisition.carrier import ALIASES, carrier_tone, find_carriers, weigh_aliases
 from steadytap.receiver.acquisition.clock import find_clock, measure_noise
 from steadytap.receiver.acquisition.fitting import MATCHED, Fit
-from steadytap.receiver.acquisition.statistics import find_extent, find_members
 from steadytap.receiver.acquisition.reading import Reading, Signal, powers_of
+from steadytap.receiver.acquisition.statistics import find_extent, find_members
 from steadytap.receiver.modem.alphabet import Alphabet
 from steadytap.receiver.modem.demapper import LOUDEST_NOISE
 

@@ -8,8 +8,8 @@ from math import hypot
 
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, kernel, routine
-from steadytap.compiler.simd import WIDE, Vector, f32, fma, highest, load_wide, splat_wide, store, total
 from steadytap.compiler.pairs import Pair, dot, times
+from steadytap.compiler.simd import WIDE, Vector, f32, fma, highest, load_wide, splat_wide, store, total
 from steadytap.receiver.baseband import backwards
 
 BINS, HOP = 2 * WIDE, 8

@@ -8,10 +8,10 @@ from steadytap.arrays import Samples
 from steadytap.compiler.simd import LANES
 from steadytap.receiver.acquisition import lines
 from steadytap.receiver.assembly import AUDITED
+from steadytap.receiver.control.search import dc_frequency
 from steadytap.receiver.frontend.notch import AGE, FREQUENCY
 from steadytap.receiver.frontend.resampler import tune
 from steadytap.receiver.pipeline import Stages
-from steadytap.receiver.control.search import dc_frequency
 
 # In cycles a symbol. Beyond this from its centre, the passband cuts into the signal.
 _COMFORTABLE_OFFSET = 0.1

@@ -26,13 +26,13 @@ from steadytap.receiver.acquisition.blind import surplus_of
 from steadytap.receiver.acquisition.fitting import Fit
 from steadytap.receiver.acquisition.reading import Reading, Signal
 from steadytap.receiver.assembly import assemble, demodulator_parts
-from steadytap.receiver.control.audit import audit, carrier_of, centre_passband
 from steadytap.receiver.baseband import Position, unfiltered
-from steadytap.receiver.demodulators.state import CLOCK_RANGE, RUN
+from steadytap.receiver.control.audit import audit, carrier_of, centre_passband
 from steadytap.receiver.control.handover import hand_over, identity_mix, set_equalizer
+from steadytap.receiver.control.search import search
+from steadytap.receiver.demodulators.state import CLOCK_RANGE, RUN
 from steadytap.receiver.modem.alphabet import alphabet_of
 from steadytap.receiver.pipeline import FIRST_ATTEMPT, LOCKED, SEARCHING, SEQUENCE_MARGIN, VERIFYING
-from steadytap.receiver.control.search import search
 from steadytap.state.working import borrowed
 
 # A blind fit with less evidence than this to spare, and this for each of its taps, owes the rest on fresh symbols.

@@ -3,17 +3,17 @@
 A run is first equalized with weights that stand still, and learnt from only if it then proves sound.
 """
 
-from math import inf, nan, sqrt
+from math import inf, sqrt
 
 from steadytap.adaptive.kernels.control import check_weights
 from steadytap.adaptive.kernels.features import slot_of, window_of, write_features
 from steadytap.adaptive.kernels.loop import finish_outputs, tally
-from steadytap.adaptive.kernels.state import RECURSIVE, SEGMENT, Core
+from steadytap.adaptive.kernels.state import RECURSIVE, Core
 from steadytap.adaptive.kernels.update import learn, no_move, predict, settle
 from steadytap.compiler.jit import inline, kernel, routine
+from steadytap.compiler.pairs import dot, load_pair, store_pair, times
 from steadytap.compiler.scalar import clamp, power_of
 from steadytap.compiler.simd import LANES, c64, f32, fma, next_vector, splat, total
-from steadytap.compiler.pairs import dot, load_pair, store_pair, times
 from steadytap.receiver.baseband import read_matched
 from steadytap.receiver.demodulators.state import RUN, SOFT, TURN, Demodulator
 
@@ -132,7 +132,6 @@ def _learn_run(demodulator: Demodulator) -> None:
         if square < f32(_WILD_POWER):
             move, _ = learn(core, lane, window, error, square, power, recursive)
             tally(lane, target, error, square, power)
-        core.targets[core.state.outputs % SEGMENT + i] = target
         core.squares[0, i] = square if square < f32(_WILD_POWER) else f32(inf)
         window += core.settings.frame
     settle(core, core.weights, window, move)
@@ -148,7 +147,5 @@ def finish_run(demodulator: Demodulator, sound: bool) -> None:
         pace.age, pace.lessons = min(pace.age + RUN, _OLDEST * weights), pace.lessons + 1
         if pace.lessons % _LESSONS == 0:
             _follow_drift(demodulator)
-    else:
-        core.targets[core.state.outputs % SEGMENT :][:RUN] = c64(complex(nan, nan))
     core.state.age = pace.age * (1 + CAUTION * demodulator.loops.noise)
     finish_outputs(core, RUN)

@@ -9,9 +9,9 @@ from math import cos, exp, inf, log, log2, pi, sin, sqrt
 
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine
+from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair, store_pair, times
 from steadytap.compiler.scalar import clamp, lesser, power_of
 from steadytap.compiler.simd import LANES, Vector, c64, f32, fma, if_below, load, splat, store, total
-from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair, store_pair, times
 from steadytap.receiver.baseband import read_matched, wrapped
 from steadytap.receiver.demodulators.equalizer import equalize, finish_run, first_window, read_run, refill
 from steadytap.receiver.demodulators.state import (

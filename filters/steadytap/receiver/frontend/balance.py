@@ -9,10 +9,10 @@ from typing import Annotated
 
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline
+from steadytap.compiler.pairs import load_pair, splat_pair, store_pair, times
 from steadytap.compiler.record import Range, Record
 from steadytap.compiler.scalar import power_of
 from steadytap.compiler.simd import f32, fma, next_vector, splat, total
-from steadytap.compiler.pairs import load_pair, splat_pair, store_pair, times
 from steadytap.receiver.frontend.blanker import centred
 
 MEMORY_BLOCKS = 16384

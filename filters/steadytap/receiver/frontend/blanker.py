@@ -4,10 +4,10 @@ from typing import Annotated
 
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline
+from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair
 from steadytap.compiler.record import Range, Record
 from steadytap.compiler.scalar import clamp
 from steadytap.compiler.simd import f32, fma, highest, larger, next_vector, splat, store, total
-from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair
 from steadytap.receiver.baseband import Power, Value
 
 # No sample below this many times the mean power is an impulse.

@@ -9,9 +9,9 @@ from math import pi
 
 from steadytap.arrays import Doubles, Floats
 from steadytap.compiler.jit import routine
+from steadytap.compiler.pairs import dot, load_pair, splat_pair, times
 from steadytap.compiler.scalar import clamp, power_of
 from steadytap.compiler.simd import LANES, f32, splat, total
-from steadytap.compiler.pairs import dot, load_pair, splat_pair, times
 from steadytap.receiver.baseband import backwards, oscillate
 from steadytap.receiver.frontend.blanker import BLOCK_SYMBOLS
 

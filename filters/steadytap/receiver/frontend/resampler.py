@@ -12,9 +12,9 @@ import numpy as np
 from steadytap.arrays import Floats, aligned_zeros
 from steadytap.compiler.bundle import Bundle
 from steadytap.compiler.jit import inline
+from steadytap.compiler.pairs import load_pair, splat_pair, store_pair, times
 from steadytap.compiler.record import Range, Record, new
 from steadytap.compiler.simd import next_vector
-from steadytap.compiler.pairs import load_pair, splat_pair, store_pair, times
 from steadytap.receiver.baseband import Baseband, Cycles, backwards, interpolate, wrapped
 from steadytap.receiver.modem.pulses import polyphase, windowed_sinc
 

@@ -9,9 +9,9 @@ from math import log
 from steadytap.arrays import Floats, Samples
 from steadytap.compiler.bundle import Bundle
 from steadytap.compiler.jit import inline, kernel, routine
+from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair, store_pair, times
 from steadytap.compiler.record import Record, Single
 from steadytap.compiler.simd import LANES, Vector, f32, fma, if_below, larger, splat, store, total
-from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair, store_pair, times
 
 # The share of symbols that are expected to be outliers. It also bounds what one symbol can say against a lock.
 OUTLIERS = 0.02
