@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pmt
 
-from gnuradio import gr
+from gnuradio import blocks, gr
 
 _WORK_DONE = -1
 # What the client needs in newer versions than a distribution may have. NumPy and the rest stay GNU Radio's.
@@ -99,7 +99,7 @@ def _settings(given: str | dict[str, Any]) -> dict[str, Any]:
     return dict(json.loads(given or "{}") if isinstance(given, str) else given)
 
 
-class Receiver(gr.basic_block):  # type: ignore[misc]
+class Receiver(gr.hier_block2):  # type: ignore[misc]
     """Radio samples in, equalized symbols out. Lock, unlock and preamble events become stream tags."""
 
     def __init__(
@@ -112,9 +112,7 @@ class Receiver(gr.basic_block):  # type: ignore[misc]
         server: str = "",
         session: str = "",
     ) -> None:
-        super().__init__(name="Steadytap receiver", in_sig=[np.complex64], out_sig=[np.complex64])
-        self.set_relative_rate(symbol_rate / sample_rate)
-        self.set_tag_propagation_policy(gr.TPP_DONT)
+        super().__init__("Steadytap receiver", *[gr.io_signature(1, 1, gr.sizeof_gr_complex)] * 2)
         signal = {
             "constellation": constellation,
             "sample_rate": sample_rate,
@@ -122,7 +120,19 @@ class Receiver(gr.basic_block):  # type: ignore[misc]
             "frequency_offset": frequency_offset,
         }
         given = _settings(settings)
-        self._arguments = (server, session, given | {"receiver": signal | given.get("receiver", {})})
+        arguments = (server, session, given | {"receiver": signal | given.get("receiver", {})})
+        self._receiver = _Receiving(blocks.copy(gr.sizeof_gr_complex), symbol_rate / sample_rate, arguments)
+        self.connect(self, self._receiver.feed, self._receiver, self)
+
+
+class _Receiving(gr.basic_block):  # type: ignore[misc]
+    """A Python block cannot see that its input has ended. It can see that the block which feeds it has."""
+
+    def __init__(self, feed: Any, rate: float, arguments: tuple[str, str, dict[str, Any]]) -> None:
+        super().__init__(name="Steadytap receiver", in_sig=[np.complex64], out_sig=[np.complex64])
+        self.set_relative_rate(rate)
+        self.set_tag_propagation_policy(gr.TPP_DONT)
+        self.feed, self._arguments = feed, arguments
         self._waiting: Samples = np.zeros(0, np.complex64)
 
     def start(self) -> bool:
@@ -135,12 +145,12 @@ class Receiver(gr.basic_block):  # type: ignore[misc]
         return True
 
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
-        return [0 if len(self._waiting) or (self.detail().input(0).done() and not self._flushed) else 1]
+        return [0 if len(self._waiting) or (self.feed.detail().done() and not self._flushed) else 1]
 
     def general_work(self, input_items: list[Samples], output_items: list[Samples]) -> int:
         if not len(self._waiting):
-            # GNU Radio calls with no input only once that has ended, and the receiver still holds its last symbols.
-            self._flushed = not len(input_items[0]) and not self.detail().input(0).items_available()
+            # The receiver still holds its last symbols when the input ends.
+            self._flushed = self.feed.detail().done() and self.feed.nitems_written(0) == self.nitems_read(0)
             if (output := self._session.flush() if self._flushed else self._session.process(input_items[0])) is None:
                 return _WORK_DONE
             self.consume(0, len(input_items[0]))

@@ -15,8 +15,10 @@ def warm_filters() -> None:
     plain.retune(step_size=0.1)
     plain.process(np.ones(2), np.ones(2))
     steadytap.Filter.restore(plain.snapshot())
-    receiver = steadytap.Filter(algorithm="rgklms", taps=2, receiver={})
-    receiver.process(np.exp(0.5j * np.pi * np.random.default_rng(0).integers(4, size=512)))
+    # A blind lock, and then a known sequence within it.
+    sent = np.exp(0.5j * np.pi * (np.random.default_rng(0).integers(4, size=1024) + 0.5))
+    link = {"sample_rate": 4, "symbol_rate": 1, "training": sent[400:464]}
+    steadytap.Filter(algorithm="rgklms", taps=2, receiver=link).process(np.repeat(sent, 4))
 
 
 def warm_identification() -> None:

@@ -92,7 +92,7 @@ class SessionSummary(BaseModel):
     """Whether a writer is connected."""
     rate: float = 0.0
     """Samples a second, lately."""
-    metrics: dict[str, bool | int | float | str | None] = {}
+    metrics: dict[str, bool | int | float | str | list[float] | None] = {}
 
 
 class SessionDetail(SessionSummary):

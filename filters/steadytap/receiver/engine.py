@@ -16,6 +16,7 @@ from steadytap.receiver import pipeline
 from steadytap.receiver.acquisition.diagnosis import diagnose
 from steadytap.receiver.assembly import stage_parts
 from steadytap.receiver.control.lock import Lock
+from steadytap.receiver.control.search import is_clipped
 from steadytap.receiver.demodulators.linear import GRAVE_DOUBT
 from steadytap.receiver.demodulators.state import CLOCK_RANGE, RUN
 from steadytap.receiver.frontend.chain import lag_of
@@ -264,5 +265,7 @@ class Receiver:
         start = round(stages.demodulator.sync.position) - count * signal.per_symbol
         if (stretch := (stages.front.intake.origin, stages.watch.onset, count, age // count)) != self._diagnosis[0]:
             middle = stages.correlator.search.centre * signal.per_symbol
-            self._diagnosis = stretch, diagnose(signal, start, count, middle, self._settings)
+            diagnosis = diagnose(signal, start, count, middle, self._settings)
+            clipped = diagnosis is None and is_clipped(stages)
+            self._diagnosis = stretch, "the input is clipped: lower the radio's gain" if clipped else diagnosis
         return self._diagnosis[1]

@@ -221,10 +221,8 @@ def is_sound(lock: Lock) -> bool:
     stages, per_symbol = lock.stages, lock.signal.per_symbol
     front, watch, span, kept = stages.front, stages.watch, stages.baseband.span, stages.baseband.shape.kept
     sync, search, head = stages.demodulator.sync, stages.correlator.search, span.first + span.filled
-    arrays = [part for name, part in stage_parts(stages).items() if isinstance(part, np.ndarray)]
-    held = stages.places.take(
-        np.arange(watch.given, min(watch.made, watch.given + len(stages.places))) % len(stages.places)
-    )
+    arrays = [part for name, part in stage_parts(stages).items() if isinstance(part, np.ndarray) and name != "queue"]
+    held = np.arange(watch.given, min(watch.made, watch.given + len(stages.places))) % len(stages.places)
     return (
         all((np.abs(array) < _LARGEST_STATE).all() for array in arrays)
         and front.intake.filled < front.blocks.size
@@ -232,7 +230,8 @@ def is_sound(lock: Lock) -> bool:
         and abs(lock.input_index(head) + lag_of(front) - front.intake.samples) < front.blocks.size
         and kept <= span.filled <= stages.baseband.samples.shape[1]
         and -4 * RUN * per_symbol < head - sync.position < kept / 2
-        and bool((np.abs(held - sync.position) < kept).all())
+        and bool((np.abs(stages.places[held] - sync.position) < kept).all())
+        and bool((np.abs(stages.queue[held, :4]) < _LARGEST_STATE).all() and (stages.queue[held, 4] > 0).all())
         and (per_symbol > 1 or sync.step == 1)
         and watch.given == watch.settled <= watch.made <= watch.given + stages.plan.lookback
         and (watch.mode == SEARCHING or max(watch.start, watch.vouched) <= watch.made)

@@ -100,9 +100,10 @@ def with_data(fit: Fit) -> Fit:
     longer.start(fit.columns, fit.taps * np.float32(fit.gain))
     longer.settle(3)
     longer.decisions[: fit.count], longer.trust[: fit.count] = known, fit.trust
+    longer.known = longer.decisions
     longer.solve()
     longer.settle(2)
-    return longer if longer.noise < fit.fresh_noise and longer.trust[fit.count :].mean() > 0.9 else fit
+    return longer if longer.noise < fit.fresh_noise and longer.trusted > 0.85 * longer.count else fit
 
 
 def find_sequence(symbols: Samples, known: Samples, telling: Flags, alphabet: Alphabet, grid: float) -> Sighting | None:

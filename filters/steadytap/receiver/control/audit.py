@@ -9,6 +9,7 @@ from steadytap.compiler.simd import LANES
 from steadytap.receiver.acquisition import lines
 from steadytap.receiver.assembly import AUDITED
 from steadytap.receiver.control.search import dc_frequency
+from steadytap.receiver.demodulators.equalizer import refill_line
 from steadytap.receiver.frontend.notch import AGE, FREQUENCY
 from steadytap.receiver.frontend.resampler import tune
 from steadytap.receiver.pipeline import Stages
@@ -52,8 +53,9 @@ def _notch_leftover(stages: Stages, errors: Samples) -> None:
     # A line of the data's own is far stronger in the baseband than in the errors.
     leftover = abs(tone.amplitude * sync.gain) ** 2 < 30 * float(np.vdot(errors, errors).real) / len(errors)
     if strength > _WORTH_A_NOTCH and leftover and (apart > reach).all():
-        lines.subtract(baseband, tone, sync.position)
+        lines.subtract(baseband, tone, start)
         lines.engage(notches, baseband, tone)
+        refill_line(stages.demodulator)
 
 
 def audit(stages: Stages) -> None:

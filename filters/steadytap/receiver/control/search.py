@@ -1,14 +1,17 @@
 """When a receiver without a lock tries to acquire, on how many symbols, and with which lines notched."""
 
+from math import pi
+
 import numpy as np
 
 from steadytap.receiver.acquisition import blind, lines
 from steadytap.receiver.acquisition.blind import Attempt
+from steadytap.receiver.acquisition.fitting import Fit
 from steadytap.receiver.acquisition.reading import Signal
 from steadytap.receiver.assembly import longest_window
 from steadytap.receiver.baseband import rows_between
 from steadytap.receiver.frontend.blanker import BLOCK_SYMBOLS
-from steadytap.receiver.frontend.notch import AGE, IMAG, REAL
+from steadytap.receiver.frontend.notch import AGE, FIXED, IMAG, REAL
 from steadytap.receiver.pipeline import FIRST_ATTEMPT, Stages
 
 # Once a signal is older than this, attempts come at multiples of it.
@@ -19,8 +22,8 @@ _SHORT = 256
 _STEADY = 2048
 # Taking lines out must lower the errors to this share.
 _CLEANER = 0.8
-# What lies this far below a notched tone is the notch's own ripple.
-_DEEPEST_NOTCH = 1e7
+# What lies this far below a notched tone is the notch's own ripple. DC has a known frequency, and leaves less.
+_DEEPEST_NOTCH, _DEEPEST_DC = 1e5, 1e8
 # A signal that will not lock is tried again at least this often, in seconds.
 _LONGEST_WAIT = 0.25
 
@@ -61,6 +64,29 @@ def _attempt(stages: Stages, signal: Signal, count: int) -> Attempt:
     return plain if plain.reading else stripped
 
 
+def is_clipped(stages: Stages) -> bool:
+    """Whether most of the latest input sits at the converter's limits."""
+    sizes = np.abs(stages.front.samples[:, : -stages.front.blocks.size])
+    return bool(np.mean(sizes > 0.95 * sizes.max()) > 0.5)
+
+
+def _is_artefact(stages: Stages, fit: Fit) -> bool:
+    """Whether the radio or the front end has made what was fitted."""
+    reading, notches = fit.reading, stages.front.notches.tolist()
+    if any(
+        (notch[REAL] ** 2 + notch[IMAG] ** 2) * reading.gain**2 > (_DEEPEST_DC if notch[FIXED] else _DEEPEST_NOTCH)
+        for notch in notches
+    ):
+        return True
+    # Clipping I and Q makes QPSK at zero frequency of any carrier. Only its steps within a symbol give it away.
+    turns = 4 * (
+        reading.carrier
+        + fit.slope / (2 * pi)
+        + stages.front.resampler.rates.nominal_frequency * stages.front.resampler.rates.ratio * reading.symbol
+    )
+    return abs(turns - round(turns)) * fit.count < 1 and fit.trusted < 0.99 * fit.count and is_clipped(stages)
+
+
 def search(stages: Stages, signal: Signal, symbol_rate: float) -> Attempt:
     """Make the attempts that are due, and schedule the next.
 
@@ -84,5 +110,4 @@ def search(stages: Stages, signal: Signal, symbol_rate: float) -> Attempt:
         patience = min(age // 8, max(longest, int(_LONGEST_WAIT * symbol_rate))) if seen else 0
         stride = 1 << max(patience, _STRIDE).bit_length() - 1
     watch.due = watch.onset + ((age + FIRST_ATTEMPT // 2) // stride + 1) * stride * per_symbol
-    notched = float(np.sum(stages.front.notches[:, [REAL, IMAG]] ** 2))
-    return Attempt() if attempt.fit and notched * attempt.fit.reading.gain**2 > _DEEPEST_NOTCH else attempt
+    return attempt._replace(fit=None) if attempt.fit and _is_artefact(stages, attempt.fit) else attempt

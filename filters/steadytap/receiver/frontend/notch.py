@@ -49,14 +49,15 @@ def cancel_tone(notch: Doubles, samples: Floats, first: int, count: int, scratch
         lead = (change * amplitude.conjugate()).imag / (power_of(amplitude) + 4 * variance / age)
         notch[FREQUENCY] += clamp(6 / ((age + 1) * (age + 2)) * lead, -0.5, 0.5) / (2 * pi * count)
     share = 1 / age if notch[FIXED] else 4 / (age + 3)
-    amplitude += share * change
-    if not 2 * share * variance < power_of(amplitude) < 1e34:
+    if not 2 * share * variance < power_of(amplitude + share * change) < 1e34:
         notch[:] = 0
         return
-    turn = turn.conjugate()
+    # As a step at each block, the correction would spread over the band. Only a tone that has jumped gets one.
+    turn, ramp = turn.conjugate(), share * change / count * (age > 1)
+    amplitude += change * (age == 1)
     for i in range(first, first + count):
         samples[0, i] -= amplitude.real
         samples[1, i] -= amplitude.imag
-        amplitude *= turn
+        amplitude, ramp = (amplitude + ramp) * turn, ramp * turn
     notch[REAL], notch[IMAG], notch[AGE] = amplitude.real, amplitude.imag, age
     notch[SURPRISE_REAL], notch[SURPRISE_IMAG] = surprise.real, surprise.imag
