@@ -191,7 +191,7 @@ class Receiver:
         end = (self.samples - 0.5 - front.intake.origin) / ratio
         silence = int(lag_of(front) + 2 * front.blocks.size + (stages.plan.lookahead + 3 * RUN) * ratio)
         padding = np.full(silence, complex(front.blanker.centre_real, front.blanker.centre_imag), np.complex64)
-        pieces, events = [], []
+        pieces, events, lock.standing.ended_clipped = [], [], watch.mode != LOCKED and is_clipped(stages)
         # A lock that had ended leaves symbols to search, and a last attempt may find a lock.
         for last in (False, False, False, True):
             records, more = self._run(padding, end)

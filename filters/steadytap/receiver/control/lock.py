@@ -48,6 +48,7 @@ _FADED = 2.0
 class Standing(Record):
     resolved: bool  # a known sequence has fixed the constellation's rotation
     lost_at: Position
+    ended_clipped: bool  # during a flush, whose padding hides the last samples
 
 
 class Lock:
@@ -154,7 +155,7 @@ class Lock:
         watch, per_symbol = self.stages.watch, self.signal.per_symbol
         if self.stages.demodulator.sync.position > self.standing.lost_at + _PATIENCE * per_symbol:
             centre_passband(self.stages, 0.0)
-        attempt = search(self.stages, self.signal, self._settings.symbol_rate)
+        attempt = search(self.stages, self.signal, self._settings.symbol_rate, self.standing.ended_clipped)
         if not (fit := attempt.fit):
             return []
         if self.signal.feedback:

@@ -70,7 +70,7 @@ def is_clipped(stages: Stages) -> bool:
     return bool(np.mean(sizes > 0.95 * sizes.max()) > 0.5)
 
 
-def _is_artefact(stages: Stages, fit: Fit) -> bool:
+def _is_artefact(stages: Stages, fit: Fit, ended_clipped: bool) -> bool:
     """Whether the radio or the front end has made what was fitted."""
     reading, notches = fit.reading, stages.front.notches.tolist()
     if any(
@@ -84,10 +84,14 @@ def _is_artefact(stages: Stages, fit: Fit) -> bool:
         + fit.slope / (2 * pi)
         + stages.front.resampler.rates.nominal_frequency * stages.front.resampler.rates.ratio * reading.symbol
     )
-    return abs(turns - round(turns)) * fit.count < 1 and fit.trusted < 0.99 * fit.count and is_clipped(stages)
+    return (
+        abs(turns - round(turns)) * fit.count < 1
+        and fit.trusted < 0.99 * fit.count
+        and (ended_clipped or is_clipped(stages))
+    )
 
 
-def search(stages: Stages, signal: Signal, symbol_rate: float) -> Attempt:
+def search(stages: Stages, signal: Signal, symbol_rate: float, ended_clipped: bool) -> Attempt:
     """Make the attempts that are due, and schedule the next.
 
     A new signal is tried often, on all that there is of it. An old one is tried on stretches whose lengths go like
@@ -110,4 +114,4 @@ def search(stages: Stages, signal: Signal, symbol_rate: float) -> Attempt:
         patience = min(age // 8, max(longest, int(_LONGEST_WAIT * symbol_rate))) if seen else 0
         stride = 1 << max(patience, _STRIDE).bit_length() - 1
     watch.due = watch.onset + ((age + FIRST_ATTEMPT // 2) // stride + 1) * stride * per_symbol
-    return attempt._replace(fit=None) if attempt.fit and _is_artefact(stages, attempt.fit) else attempt
+    return attempt._replace(fit=None) if attempt.fit and _is_artefact(stages, attempt.fit, ended_clipped) else attempt
