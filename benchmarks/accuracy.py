@@ -1,4 +1,8 @@
-"""Accuracy with nothing tuned: the correntropy paper's set-up, and the measured recordings."""
+"""Accuracy on the correntropy paper's set-up, and on the measured recordings.
+
+Without a step or a forgetting factor, any algorithm learns by the automatic update. So the textbook filters are given
+the best one of a grid, and each row names all the settings that it runs with.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,9 +19,17 @@ from tests.receiver.ax25 import count_frames
 _SEED = 20270102
 
 
-def _streamed(algorithm: str) -> Callable[[Samples, Samples], Complexes]:
+def _named(*contenders: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    def label(given: dict[str, Any]) -> str:
+        others = [f"{name} {value}" for name, value in given.items() if name != "algorithm"]
+        return ", ".join([given["algorithm"], *(others or ["automatic"])])
+
+    return {label(given): given for given in contenders}
+
+
+def _streamed(settings: dict[str, Any]) -> Callable[[Samples, Samples], Complexes]:
     def response(x: Samples, d: Samples) -> Complexes:
-        adaptive = Filter(algorithm=algorithm, taps=2)
+        adaptive = Filter(taps=2, **settings)
         adaptive.process(x, d)
         return adaptive.impulse_response
 
@@ -25,7 +37,12 @@ def _streamed(algorithm: str) -> Callable[[Samples, Samples], Complexes]:
 
 
 def _paper() -> None:
-    methods = {name: _streamed(name) for name in ("mccc-cvkw", "rls-cvkw", "nlms")}
+    online = _named(
+        {"algorithm": "mccc-cvkw"},
+        {"algorithm": "rls-cvkw", "forgetting_factor": 1.0},
+        {"algorithm": "nlms", "step_size": 0.005},
+    )
+    methods = {name: _streamed(given) for name, given in online.items()}
     for method in ("correntropy", "least_squares"):
         methods[f"identify, {method}"] = lambda x, d, m=method: (
             identify(x, d, taps=2, delay=0, method=m).impulse_response
@@ -44,8 +61,12 @@ def _amplifier() -> None:
         read_pair([data_folder() / "amplifier" / f"{part}_{side}.csv" for side in ("input", "output")])
         for part in ("train", "test")
     )
-    online: dict[str, dict[str, Any]] = {"nlms": {"algorithm": "nlms"}, "rgklms": {"algorithm": "rgklms"}}
-    online["rgklms, recursive"] = online["rgklms"] | {"update": "recursive"}
+    online = _named(
+        {"algorithm": "nlms", "step_size": 0.5},
+        {"algorithm": "rgklms"},
+        {"algorithm": "rgklms", "step_size": 0.5},
+        {"algorithm": "rgklms", "update": "recursive", "forgetting_factor": 0.9999},
+    )
     rows = [
         [name, nmse_db(Filter(taps=20, **given).process(x, d).error[-5000:], d[-5000:])]
         for name, given in online.items()
@@ -65,8 +86,9 @@ def _amplifier() -> None:
 def _testbed() -> None:
     x, d, _ = read_pair([data_folder() / "testbed" / "mimotestbed8K.dat"], "csv")
     stated = {"form": "split", "order": 3, "kernel_parameter": 0.1, "step_size": 0.5}
-    contenders: dict[str, dict[str, Any]] = {"nlms": {"algorithm": "nlms"}, "rgklms": {"algorithm": "rgklms"}}
-    contenders[f"rgklms, {stated}"] = contenders["rgklms"] | stated
+    contenders = _named(
+        {"algorithm": "nlms", "step_size": 0.2}, {"algorithm": "rgklms"}, {"algorithm": "rgklms"} | stated
+    )
     rows = [[name, power_db(Filter(taps=4, **given).process(x, d).error[1000:])] for name, given in contenders.items()]
     show("The testbed: MSE in dB of samples 1,001 to 8,000, 4 taps", rows)
 

@@ -12,6 +12,11 @@ parameters:
   label: Taps
   dtype: int
   default: '16'
+- id: inputs
+  label: Inputs
+  dtype: int
+  default: '1'
+  hide: part
 - id: settings
   label: More settings
   dtype: raw
@@ -32,7 +37,7 @@ parameters:
   hide: part
 
 inputs:
-- {label: x, dtype: complex}
+- {label: x, dtype: complex, multiplicity: '${inputs}'}
 - {label: d, dtype: complex}
 
 outputs:
@@ -40,15 +45,19 @@ outputs:
 - {label: error, dtype: complex}
 - {label: width, dtype: float}
 
+asserts:
+- ${1 <= inputs <= 16}
+
 templates:
   imports: |-
     import os, site
     site.addsitedir(${packages} or os.environ.get('STEADYTAP_PACKAGES', ''))
     import steadytap_gnuradio
-  make: steadytap_gnuradio.Filter('${algorithm}', ${taps}, ${settings}, ${server}, ${session})
+  make: steadytap_gnuradio.Filter('${algorithm}', ${taps}, ${settings}, ${server}, ${session}, ${inputs})
 
 documentation: |-
   An adaptive filter from x to the reference d, through a running `steadytap serve`.
-  More settings are a dict, such as {'delay': -8}. The token comes from STEADYTAP_TOKEN.
+  More settings are a dict, such as {'delay': 'auto'}. Inputs is the number of reference antennas or
+  transmitters, each with an x port. Events, such as a new delay, become tags on the outputs. The token comes from STEADYTAP_TOKEN.
 
 file_format: 1

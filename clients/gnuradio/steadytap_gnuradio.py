@@ -167,7 +167,7 @@ class _Receiving(gr.basic_block):  # type: ignore[misc]
 
 
 class Filter(gr.sync_block):  # type: ignore[misc]
-    """`x` and `d` in; the prediction, the error and the kernel width out."""
+    """Each `x` and then `d` in; the prediction, the error and the kernel width out. Events become stream tags."""
 
     def __init__(
         self,
@@ -176,16 +176,21 @@ class Filter(gr.sync_block):  # type: ignore[misc]
         settings: str | dict[str, Any] = "",
         server: str = "",
         session: str = "",
+        inputs: int | None = None,
     ) -> None:
+        given: dict[str, Any] = {"algorithm": algorithm, "taps": taps, "inputs": inputs or 1} | _settings(settings)
+        if inputs not in (None, given["inputs"]):
+            raise ValueError(f"the block has Inputs set to {inputs}, but its settings say inputs={given['inputs']}")
         super().__init__(
             name="Steadytap filter",
-            in_sig=[np.complex64] * 2,
+            in_sig=[np.complex64] * (given["inputs"] + 1),
             out_sig=[np.complex64, np.complex64, np.float32],
         )
-        self._arguments = (server, session, {"algorithm": algorithm, "taps": taps} | _settings(settings))
+        self._arguments = (server, session, given)
 
     def start(self) -> bool:
         self._session = _Session(*self._arguments)
+        self._next_output = self._session.first_output
         return True
 
     def stop(self) -> bool:
@@ -193,9 +198,14 @@ class Filter(gr.sync_block):  # type: ignore[misc]
         return True
 
     def work(self, input_items: list[Samples], output_items: list[Any]) -> int:
-        output = self._session.process(*(signal[: len(output_items[0])] for signal in input_items))
+        *x, d = (signal[: len(output_items[0])] for signal in input_items)
+        output = self._session.process(x[0] if len(x) == 1 else np.column_stack(x), d)
         if output is None:
             return _WORK_DONE
-        for port, values in zip(output_items, (output.prediction, output.error, output.kernel_width), strict=True):
-            port[: len(output)] = values
+        for port, values in enumerate((output.prediction, output.error, output.kernel_width)):
+            output_items[port][: len(output)] = values
+            for event in output.events:
+                offset = self.nitems_written(port) + max(event.output_index - self._next_output, 0)
+                self.add_item_tag(port, offset, pmt.intern(event.type), pmt.to_pmt(event.details))
+        self._next_output += len(output)
         return len(output)

@@ -35,7 +35,7 @@ def options_of(model: type[BaseModel], without: Collection[str] = ()) -> Callabl
             if bool in leaves:
                 command = click.option(f"--{flag}/--no-{flag}", name, default=None, help=text)(command)
             else:
-                metavar = "|".join(choices) or ("NUMBER" if int in leaves or float in leaves else "TEXT")
+                metavar = "|".join(["NUMBER"] * (int in leaves or float in leaves) + choices) or "TEXT"
                 command = click.option(f"--{flag}", name, metavar=metavar, help=text)(command)
         return command
 

@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike
 
-from steadytap.arrays import as_samples
+from steadytap.arrays import as_inputs, as_samples
 from steadytap.config.ranges import MAX_GAP
 from steadytap.output import RECORD, Event, Output
 from steadytap.protocol import wire
@@ -30,7 +30,9 @@ Chunk = ArrayLike | tuple[ArrayLike, ArrayLike | None] | Gap | None
 
 FLUSH = wire.FlushMessage().model_dump_json()
 _SAVE = wire.SaveMessage().model_dump_json()
-_WINDOW_MESSAGES, _WINDOW_SAMPLES = 64, 1 << 18
+_WINDOW_MESSAGES = 64
+# For records of `x, d`. With more inputs there are fewer, so that they take the same memory.
+_MESSAGE_SAMPLES, _WINDOW_SAMPLES = 1 << 14, 1 << 18
 # If checkpoints stop, the oldest messages are dropped beyond this. The stream goes on, but could not resume.
 _LOG_BYTES = 512 << 20
 
@@ -46,11 +48,11 @@ class Conversation:
         *,
         format: wire.WireFormat = "cf32",
         fields: Sequence[str] | None = None,
-        message_samples: int = 16384,
+        message_samples: int | None = None,
     ) -> None:
-        if message_samples < 1:
+        if message_samples is not None and message_samples < 1:
             raise ValueError(f"message_samples must be at least 1, not {message_samples}")
-        self._url, self._format, self._message_samples = url, format, message_samples
+        self._url, self._format, self._message_samples = url, format, message_samples or 0
         self._query = {"format": format, "client": secrets.token_hex(12)} | (
             {"fields": ",".join(fields)} if fields else {}
         )
@@ -68,7 +70,7 @@ class Conversation:
         # Counts of the session's messages: before the log; answered to the caller; and on this connection.
         self._logged_from = self._delivered = self._sent = self._answered = 0
         self._log_bytes = self._lost = self._epoch = 0
-        self._window = _WINDOW_MESSAGES
+        self._window, self._window_samples, self._inputs = _WINDOW_MESSAGES, _WINDOW_SAMPLES, 1
         self._events: list[Event] = []
         self._checkpoint: int | None = None
         # How many of the session's messages are on disk; and this stream's bytes of samples, sent and on disk.
@@ -126,7 +128,9 @@ class Conversation:
         self._events, self._checkpoint, self._save_asked = [], None, False
         # A server that went back to an older checkpoint will write over the newer one.
         self._note_saved(min(self._saved, reached))
-        self._message_samples = min(self._message_samples, ready["max_samples"])
+        self._inputs = max(len(ready["input"]) - 1, 1)
+        self._window_samples, usual = (2 * count // (self._inputs + 1) for count in (_WINDOW_SAMPLES, _MESSAGE_SAMPLES))
+        self._message_samples = min(self._message_samples or usual, ready["max_samples"])
         # With messages waiting, only progress ends an outage: else one that breaks each connection would loop.
         if not self.unanswered and not self.wants_save:
             self.failing_since = None
@@ -137,7 +141,7 @@ class Conversation:
         elif chunk is not None:
             x, d = self._block_of(*chunk) if isinstance(chunk, tuple) else self._block_of(chunk, None)
             size = self._message_samples
-            self._window = min(max(_WINDOW_SAMPLES // max(min(len(x), size), 1), 2), _WINDOW_MESSAGES)
+            self._window = min(max(self._window_samples // max(min(len(x), size), 1), 2), _WINDOW_MESSAGES)
             for start in range(0, len(x), size):
                 yield wire.encode_block(
                     wire.Block(x[start : start + size], None if d is None else d[start : start + size]),
@@ -145,7 +149,9 @@ class Conversation:
                 )
 
     def _block_of(self, x: ArrayLike, d: ArrayLike | None) -> wire.Block:
-        inputs = as_samples(x, "x")
+        inputs = as_inputs(x, self._inputs)
+        if self._inputs > 1:
+            inputs = inputs.reshape(-1, self._inputs)
         if "d" not in self.ready["input"]:
             if d is not None:
                 raise ValueError("a receiver takes x alone: it makes its own reference")

@@ -14,6 +14,7 @@ _PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 # What may be chosen for a session that starts from an identified model.
 LEARNING_SETTINGS = ("width", "update", *RETUNABLE)
 
+_Pair = tuple[float | None, float | None]
 Name = Annotated[str, Field(max_length=200, pattern=_PRINTABLE)]
 # It becomes part of a path, where a slash or a leading dot would mean something else.
 SNAPSHOT_NAME_PATTERN = r"^[^\x00-\x1f\x7f/\\.][^\x00-\x1f\x7f/\\]*$"
@@ -100,7 +101,8 @@ class SessionDetail(SessionSummary):
     """Rises with each reset and restore."""
     config: FilterConfig
     """Every setting. A step or a width that sets itself is `null` here; `metrics` has its present value."""
-    impulse_response: list[tuple[float | None, float | None]]
+    impulse_response: list[_Pair] | list[list[_Pair]]
+    """`[re, im]` for each tap, from the delay in `metrics` on. With several inputs, a tap is a list with one each."""
 
 
 class NewSnapshot(_Body):

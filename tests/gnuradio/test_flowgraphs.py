@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from steadytap.recordings import RecordingError, open_recording
 from steadytap_cli.local import local_server
 from steadytap_client import Client
 from tests.commands.running import LINK, RECEIVER, stream, summary
+from tests.service.signals import antennas
 
 ROOT = Path(__file__).parents[2]
 PYTHON = "/usr/bin/python3"
@@ -41,6 +43,30 @@ block.work([numpy.ones(100, "c8")] * 2, [numpy.zeros(100, kind) for kind in ("c8
 print("sent", flush=True)
 input()
 block.stop()
+"""
+SEVERAL_INPUTS = """
+options:
+  parameters: {id: several, generate_options: no_gui, run_options: run}
+  states: {coordinate: [0, 0], rotation: 0, state: enabled}
+blocks:
+- {name: a, id: blocks_file_source, parameters: {file: a, repeat: 'False'}, states: {state: enabled}}
+- {name: b, id: blocks_file_source, parameters: {file: b, repeat: 'False'}, states: {state: enabled}}
+- {name: d, id: blocks_file_source, parameters: {file: d, repeat: 'False'}, states: {state: enabled}}
+- name: canceller
+  id: steadytap_filter
+  parameters: {inputs: '2', settings: "{'delay': 'auto'}", server: 'SERVER'}
+  states: {state: enabled}
+- {name: errors, id: blocks_file_sink, parameters: {file: errors}, states: {state: enabled}}
+- {name: tags, id: blocks_tag_debug, states: {state: enabled}, parameters: {}}
+- {name: widths, id: blocks_null_sink, parameters: {type: float}, states: {state: enabled}}
+connections:
+- [a, '0', canceller, '0']
+- [b, '0', canceller, '1']
+- [d, '0', canceller, '2']
+- [canceller, '0', tags, '0']
+- [canceller, '1', errors, '0']
+- [canceller, '2', widths, '0']
+metadata: {file_format: 1}
 """
 RECORDING = """
 import sys, numpy, pmt
@@ -101,6 +127,18 @@ def test_the_filter_block_gives_the_errors_of_the_library(server, place):
     execute(place, PYTHON, "-c", FILTERING, server.url)
     errors = np.fromfile(place["cwd"] / "out1", np.complex64)
     np.testing.assert_array_equal(errors, Filter(taps=4).process(system.x, system.d).error)
+
+
+def test_the_filter_block_has_a_port_for_each_input_and_tags_the_delay(server, place):
+    x, d = antennas(2, 300)
+    for name, signal in zip("abd", [*x.T, d], strict=True):
+        signal.tofile(place["cwd"] / name)
+    (place["cwd"] / "several.grc").write_text(SEVERAL_INPUTS.replace("SERVER", server.url))
+    execute(place, "grcc", "-o", ".", "several.grc")
+    tags = execute(place, PYTHON, "several.py").stdout
+    expected = Filter(inputs=2, delay="auto").process(x, d)
+    assert (place["cwd"] / "errors").read_bytes() == expected.error.tobytes()
+    assert re.search(rf"Offset: {expected.events[0].output_index} .*Key: delay", tags)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from steadytap import simulation
 from steadytap_cli.local import local_server
 from steadytap_client import Client
 from tests.identification.bench import recordings
+from tests.service.signals import antennas
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -190,7 +191,7 @@ def test_the_simulation_follows_its_sliders(page, client):
     assert is_drawn(page, "After")
 
     page.locator("#simulate [name=signal]").select_option("channel")
-    expect(nlms.locator("h2")).to_have_text("NLMS (simulated)")
+    expect(nlms.locator("h2")).to_have_text("NLMS, step 0.001 (simulated)")
     page.locator("[name=impulse_percent]").fill("3")
     page.locator("[name=snr_db]").fill("45")
     expect(figure(default, "NMSE")).to_have_text(re.compile(r"^-4\d\.\d dB"))
@@ -341,3 +342,30 @@ def test_a_damaged_session_can_be_restored_and_a_simulation_starts_again(page, t
         expect(figure(page, "Samples")).to_have_text("5k")
         expect(page.locator("#session-problem")).to_be_hidden()
         expect(page.locator("#session-list").get_by_text("(simulated)")).to_have_count(2)
+
+
+def test_the_delay_the_offset_and_the_diagnosis_are_shown(page, client):
+    (x, d), session = antennas(2, -200), open_session(page, client, inputs=2, delay="auto")
+    expect(figure(page, "Delay")).to_have_text("not found")
+    expect(page.locator("#diagnosis")).to_be_hidden()
+    with client.stream(session) as writer:
+        writer.process(x, d * np.exp(2j * np.pi * 1e-5 * np.arange(len(d))) + 0.02)
+    metrics = client.session(session)["metrics"]
+    expect(figure(page, "Samples")).to_have_text("20k")
+    expect(figure(page, "Delay")).to_have_text(f"{metrics['delay']} samples")
+    expect(figure(page, "Held back")).to_have_text(f"{metrics['held']} samples")
+    expect(figure(page, "Carrier offset")).to_contain_text("cycles/sample")
+    expect(page.locator("#diagnosis")).to_contain_text("d holds a constant")
+    assert is_drawn(page, "Taps")
+
+
+def test_markup_in_a_diagnosis_stays_text(page, client):
+    def with_markup(socket):
+        def forward(text):
+            socket.send(text.replace('"diagnosis":null', '"diagnosis":"<b>turn it up</b>"'))
+
+        socket.connect_to_server().on_message(forward)
+
+    page.route_web_socket(re.compile("/watch$"), with_markup)
+    open_session(page, client)
+    expect(page.locator("#diagnosis")).to_have_text("<b>turn it up</b>")

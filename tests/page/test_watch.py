@@ -19,6 +19,7 @@ from steadytap_service.sessions.session import Session
 from steadytap_service.settings import Settings
 from steadytap_service.storage.checkpoint import Checkpoint
 from steadytap_service.storage.store import Row
+from tests.service.signals import antennas
 
 SYSTEM = simulation.system(8192, noise="impulses", snr_db=40)
 
@@ -130,7 +131,7 @@ def test_views_of_extreme_samples_raise_no_warning(settings, value):
     adaptive, x = steadytap.Filter(**settings), np.array([value] * 500 + [9e14], np.complex64)
     output = adaptive.process(x, None if settings else x)
     with warnings.catch_warnings(action="error"):
-        shown = views.signal_views(adaptive.config, x, output, adaptive.impulse_response)
+        shown = views.signal_views(adaptive.config, x, output, adaptive.impulse_response, adaptive.metrics)
         views.error_view(output, correntropy=True)
     assert np.isfinite(shown["before"]).all()
 
@@ -187,3 +188,16 @@ def test_deleting_one_simulated_session_ends_the_simulation(client, open_socket)
         client.delete(first)
         assert receive(simulated)["status"] == 404
     assert second not in {session["id"] for session in client.sessions()}
+
+
+def test_the_taps_of_several_inputs_are_drawn_from_the_delay_that_was_found(client, watch):
+    (x, d), session = antennas(3, 300), client.create_session(inputs=3, delay="auto")["id"]
+    with watch(session) as watcher, client.stream(session) as stream:
+        assert receive(watcher)["delay"] == 0
+        stream.process(x, d)
+        stream.process(x[:0], d[:0])
+        frame = receive(watcher, lambda frame: frame["samples"] == len(d))
+    assert frame["delay"] + np.argmax(frame["taps"]) == 300
+    assert max(frame["taps"]) == pytest.approx(np.sqrt(3), rel=0.01)
+    assert frame["response"]["db"] == pytest.approx([10 * np.log10(3)] * 256, abs=0.3)
+    np.testing.assert_array_equal(as_complex(frame["before"]), x[-400:, 0])

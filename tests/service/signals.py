@@ -30,3 +30,12 @@ def records(x, d):
 def assert_same(output, expected):
     assert output.records.tobytes() == expected.records.tobytes()
     assert output.events == expected.events
+
+
+@cache
+def antennas(inputs, delay=0, count=20_000):
+    """`x` with a column for each input, and a `d` that holds them all, this many samples later."""
+    rng = np.random.default_rng(0)
+    x = simulation.gaussian(rng, count * inputs, 0.1).reshape(count, inputs)
+    d = np.roll(x @ np.exp(1j * np.arange(inputs)), delay) + simulation.gaussian(rng, count, 0.001)
+    return x.astype(np.complex64), d.astype(np.complex64)

@@ -25,6 +25,7 @@ def test_ready_describes_the_stream(server, session_id):
             "messages": 1,
             "format": "cs16",
             "input": ["x", "d"],
+            "inputs": 1,
             "record": [["prediction", "<c8"], ["error", "<c8"], ["kernel_width", "<f4"]],
             "max_samples": 2 << 20,
         }
@@ -120,7 +121,7 @@ def test_checkpoints_are_announced(server, session_id):
         ({"x": [1, 2], "d": [1]}, 422, "x has 2 samples and d has 1"),
         ({"x": [1, True]}, 422, "x.1"),
         ({"x": ["1"]}, 422, "x: must be a list of samples"),
-        ({"x": [1], "y": [1]}, 422, "not a known field"),
+        ({"x": [1], "y": [1]}, 422, "takes x, d, but the message has"),
         ({"type": "gap", "samples": -1}, 422, "samples"),
         pytest.param(bytes((16 << 20) + 16), 413, "the limit is 16777216", id="large binary"),
         pytest.param(" " * ((4 << 20) + 1), 413, "the limit is 4194304", id="large text"),

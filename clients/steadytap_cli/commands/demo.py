@@ -22,11 +22,12 @@ _RECEIVERS: dict[str, dict[str, Any]] = {
     "MCCC-CVKW (default)": {"receiver": _RECEIVER},
     "NLMS, no blanker": {"algorithm": "nlms", "receiver": _RECEIVER | {"blanking": False}},
 }
-_FILTERS = {
-    "MCCC-CVKW (default)": "mccc-cvkw",
-    "RGKLMS": "rgklms",
-    "RGKLMS with CVKW": "rgklms-cvkw",
-    "NLMS": "nlms",
+# Without a step, any algorithm learns by the automatic update. The steps are the best of a grid, on these signals.
+_FILTERS: dict[str, dict[str, Any]] = {
+    "MCCC-CVKW (default)": {},
+    "RGKLMS with CVKW, automatic": {"algorithm": "rgklms-cvkw"},
+    "RGKLMS, step 0.002": {"algorithm": "rgklms", "step_size": 0.002},
+    "NLMS, step 0.0003": {"algorithm": "nlms", "step_size": 0.0003},
 }
 
 
@@ -56,10 +57,10 @@ def _filters(client: Client) -> tuple[str, Output]:
         simulation.system(_SAMPLES, nonlinear=nonlinear, noise="alpha-stable", alpha=1.2) for nonlinear in (False, True)
     ]
     rows, outputs, late = [("Filter", "FIR channel", "amplifier", "rate")], [], slice(_SAMPLES // 2, None)
-    for name, algorithm in _FILTERS.items():
+    for name, settings in _FILTERS.items():
         errors = []
         for system in systems:
-            output, rate = _stream(client, {"algorithm": algorithm, "taps": 8}, system.x, system.d)
+            output, rate = _stream(client, settings | {"taps": 8}, system.x, system.d)
             errors.append(in_db(nmse_db(output.prediction[late] - system.clean[late], system.clean[late])))
             outputs.append(output)
         rows.append((name, errors[0], errors[1], rate))
@@ -78,7 +79,7 @@ def _around_an_impulse(output: Output) -> str:
 @click.command("demo")
 @click.option("--watch", is_flag=True, help="Open the live page on a simulated signal, and run until Ctrl-C.")
 def command(watch: bool) -> None:
-    """Start a private server, stream impulsive signals through it, and compare. Nothing is tuned."""
+    """Start a private server, stream impulsive signals through it, and compare untuned filters with tuned ones."""
     click.echo("Starting a server. The first start compiles the kernels, which takes about half a minute.")
     with local_server() as server, Client(server.url) as client:
         if watch:

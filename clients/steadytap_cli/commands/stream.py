@@ -3,22 +3,24 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import click
 from pydantic import BaseModel
 
 from steadytap.config import FilterConfig, ReceiverConfig
-from steadytap.config.ranges import Rate
+from steadytap.config.filter import MAX_INPUTS
+from steadytap.config.ranges import Rate, within
 from steadytap.protocol.json_arrays import to_json
-from steadytap.recordings import FORMATS, Recording, columns_of, formats_of, is_raw
+from steadytap.recordings import FORMATS, Recording
 from steadytap_cli.destinations import check_destinations
 from steadytap_cli.options import columns_option, options_of, server_options
 from steadytap_cli.reports import check_report_name
 from steadytap_cli.reports.history import StreamHistory
-from steadytap_cli.sources import SourceOptions, open_source, side_by_side
+from steadytap_cli.sources import SourceOptions
 from steadytap_cli.streaming.configuration import complete, continued, files_of, given_settings
 from steadytap_cli.streaming.feed import Feed
+from steadytap_cli.streaming.signals import open_signals
 from steadytap_cli.streaming.sink import Sink
 from steadytap_cli.streaming.tally import Tally, summary_rows, summary_text
 from steadytap_client.client import Client
@@ -28,10 +30,11 @@ Options = dict[str, Any]
 Session = dict[str, Any]
 
 
-class _StatedRate(BaseModel):
-    """A radio has to be told its rate before the rest of the settings can be completed and checked."""
+class _Stated(BaseModel):
+    """What it takes to open the sources, which comes before the rest of the settings can be completed and checked."""
 
     sample_rate: Rate | None
+    inputs: Annotated[int, *within(1, MAX_INPUTS)]
 
 
 class _Interrupted(click.ClickException):
@@ -48,31 +51,17 @@ def _existing_session(client: Client, session_id: str | None, may_create: bool) 
     return session
 
 
-def _open_input(locations: tuple[str, ...], receiver: dict[str, Any] | None, options: Options) -> Recording:
-    if receiver is not None and len(locations) > 1:
-        raise click.UsageError("a receiver takes one source, x")
-    if len(locations) > 2 or locations == ("-", "-"):
-        raise click.UsageError("a filter takes two different sources, x and d")
-    if (
-        receiver is None
-        and len(locations) == 1
-        and is_raw(locations[0], options["format"])
-        and not options["interleaved"]
-    ):
-        raise click.UsageError(
-            "a filter needs x and d: give a second file, or --interleaved if this one holds x, d records. "
-            "For symbols from a radio signal, give --constellation and --symbol-rate"
-        )
-    rate = _StatedRate(sample_rate=options["sample_rate"] or (receiver or {}).get("sample_rate")).sample_rate
-    tuning = {name: options[name] for name in ("live", "frequency", "gain", "ppm")}
-    signals = 2 if receiver is None and len(locations) == 1 else 1
-    formats = formats_of(locations, options["format"])
-    choices = columns_of(locations, options["format"], options["columns"])
-    opened = [
-        open_source(location, SourceOptions(format, rate, columns=columns, **tuning), signals)
-        for location, format, columns in zip(locations, formats, choices, strict=True)
-    ]
-    source = side_by_side(*opened) if len(opened) == 2 else opened[0]
+def _open_input(locations: tuple[str, ...], settings: dict[str, Any], options: Options) -> Recording:
+    receiver = settings.get("receiver")
+    stated = _Stated(
+        sample_rate=options["sample_rate"] or (receiver or {}).get("sample_rate"), inputs=settings.get("inputs", 1)
+    )
+    rate, reading = (
+        stated.sample_rate,
+        {name: options[name] for name in ("columns", "live", "frequency", "gain", "ppm")},
+    )
+    inputs = stated.inputs if receiver is None else None
+    source = open_signals(locations, inputs, options["interleaved"], SourceOptions(options["format"], rate, **reading))
     source.sample_rate = rate if options["sample_rate"] else source.sample_rate or rate
     return source
 
@@ -83,8 +72,9 @@ def _prepare(
     """The source, the settings that go with it, and the session if it is one that goes on."""
     settings = given_settings(options["config"], options)
     session = _existing_session(client, options["session_id"], may_create=bool(settings))
-    receiver = session["config"]["receiver"] if session else settings.get("receiver")
-    source = _open_input(locations, receiver, options)
+    if not session and len(locations) > 2:
+        settings.setdefault("inputs", len(locations) - 1)
+    source = _open_input(locations, session["config"] if session else settings, options)
     config = continued(session, settings, source.sample_rate) if session else complete(settings, source.sample_rate)
     return source, config, session
 
@@ -106,18 +96,16 @@ def _deleted_after(client: Client, session_id: str, is_new: bool, feed: Feed, ta
 def _conclude(
     source: Recording, session: Session, tally: Tally, history: StreamHistory | None, options: Options
 ) -> None:
-    summary = tally.summary(session)
+    summary = tally.summary(session, source.sample_rate)
     click.echo(to_json(summary) if options["as_json"] else summary_text(summary), err=options["output"] == "-")
     if history and tally.samples:
         from steadytap_cli.reports.stream import write_stream_report
 
-        write_stream_report(
-            options["report"], source, summary_rows(summary), history, tally.tail, session["impulse_response"]
-        )
+        write_stream_report(options["report"], source, summary_rows(summary), history, tally.tail, session)
 
 
 @click.command("stream")
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE [D_SOURCE]")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE... [D_SOURCE]")
 @click.option(
     "-o",
     "--output",
@@ -134,7 +122,9 @@ def _conclude(
     help="The input's, if its name does not say.",
 )
 @columns_option
-@click.option("--interleaved", is_flag=True, help="One raw input holds x, d records.")
+@click.option(
+    "--interleaved", is_flag=True, help="One raw file holds several signals in turn: x, d records, or the --inputs."
+)
 @click.option("--report", metavar="FILE", help="Write plots to an .html or .png file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @click.option(
@@ -169,7 +159,8 @@ def _conclude(
 def command(sources: tuple[str, ...], **options: Any) -> None:
     """Stream samples through a session of a running server.
 
-    A filter takes x and d: two files, or one table or array with both. With --constellation and --symbol-rate
+    A filter takes x and d: two files, or one table or array with both. For several inputs, give a file for each
+    and then d, or --inputs and a file with that many channels. With --constellation and --symbol-rate
     the session is a receiver, and takes x alone. --training, and a --constellation of your own, are files.
 
     \b

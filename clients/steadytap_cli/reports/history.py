@@ -16,7 +16,7 @@ _INPUT_SAMPLES = 1 << 16
 class StreamHistory:
     def __init__(self, config: FilterConfig) -> None:
         self.config = config
-        self.inputs: Samples = np.zeros(0, np.complex64)
+        self.inputs: Samples = np.zeros((0, config.inputs), np.complex64)
         #: `error_view`s, each with the index of its first output as `at`.
         self.points: list[dict[str, Any]] = []
         self._outputs = self._next = 0

@@ -43,8 +43,8 @@ class Sheet:
         reach = 1.3 * float(np.quantile(np.abs(points), 0.98)) if points.any() else 1.0
         axes.set(xlim=(-reach or -1, reach or 1), ylim=(-reach or -1, reach or 1), aspect="equal")
 
-    def taps(self, magnitudes: Floats, unit: str, first: int = 0) -> None:
-        axes = self.add("Taps", f"Delay ({unit})", "Magnitude (linear gain)")
+    def taps(self, magnitudes: Floats, unit: str, first: int = 0, title: str = "Taps") -> None:
+        axes = self.add(title, f"Delay ({unit})", "Magnitude (linear gain)")
         axes.stem(first + np.arange(len(magnitudes)), magnitudes, basefmt=" ", markerfmt=".")
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
 

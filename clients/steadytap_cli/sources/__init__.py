@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from steadytap.arrays import Samples
 from steadytap.protocol.formats import ENCODINGS, wire_format_for
 from steadytap.recordings import Gap, Recording, RecordingError, common_rate, open_recording
 from steadytap.recordings.raw import decode_stream
-from steadytap_cli.sources.live import drained
+from steadytap_cli.sources.live import BUFFER_SAMPLES, drained
 
 
 @dataclass(frozen=True)
@@ -71,29 +71,37 @@ def open_source(location: str, options: SourceOptions, signals: int = 1) -> Reco
         if stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode) if is_stdin else not Path(location).is_fifo():
             return recording
     recording.is_endless = True
-    recording.blocks = drained(recording.blocks, live, options.sample_rate or recording.sample_rate)
+    rate = options.sample_rate or recording.sample_rate
+    recording.blocks = drained(recording.blocks, live, rate, 2 * BUFFER_SAMPLES // max(signals, 2))
     return recording
 
 
-def side_by_side(x: Recording, d: Recording) -> Recording:
-    """One recording of two signals, from two of one."""
-    same_format = x.format if x.format == d.format else "cf32"
-    is_endless = x.is_endless or d.is_endless
-    return Recording(x.name, _paired(x, d), x.length or d.length, common_rate([x, d]), same_format, is_endless)
+def side_by_side(recordings: Sequence[Recording]) -> Recording:
+    """One recording with the signals of them all, in order."""
+    formats = {recording.format for recording in recordings}
+    return Recording(
+        recordings[0].name,
+        _joined(recordings),
+        next(filter(None, (recording.length for recording in recordings)), None),
+        common_rate(recordings),
+        formats.pop() if len(formats) == 1 else "cf32",
+        any(recording.is_endless for recording in recordings),
+    )
 
 
-def _paired(x: Recording, d: Recording) -> Iterator[Samples | Gap]:
-    waiting, count = [np.zeros((0, 1), np.complex64)] * 2, 0
+def _joined(recordings: Sequence[Recording]) -> Iterator[Samples | Gap]:
+    waiting, count = [np.zeros((0, 1), np.complex64)] * len(recordings), 0
     while True:
-        side = int(len(waiting[0]) > 0)
-        block = next((x, d)[side].blocks, None)
+        turn = min(range(len(waiting)), key=lambda index: len(waiting[index]))
+        name, block = recordings[turn].name, next(recordings[turn].blocks, None)
         if isinstance(block, Gap):
-            raise RecordingError(f"{(x, d)[side].name} has lost samples, so x and d no longer line up")
+            raise RecordingError(f"{name} has lost samples, so x and d no longer line up")
         if block is None:
-            if len(waiting[1 - side]) or any(isinstance(rest, Gap) or len(rest) for rest in (x, d)[1 - side].blocks):
-                raise RecordingError(f"x and d differ in length: {(x, d)[side].name} ends first, after {count} samples")
+            rests = (rest for recording in recordings for rest in recording.blocks)
+            if any(map(len, waiting)) or any(isinstance(rest, Gap) or len(rest) for rest in rests):
+                raise RecordingError(f"x and d differ in length: {name} ends first, after {count} samples")
             return
-        waiting[side] = block
+        waiting[turn] = block
         common = min(map(len, waiting))
-        yield np.stack([signal[:common, 0] for signal in waiting]).T
-        waiting, count = [signal[common:] for signal in waiting], count + common
+        yield np.concatenate([signals[:common].T for signals in waiting]).T
+        waiting, count = [signals[common:] for signals in waiting], count + common

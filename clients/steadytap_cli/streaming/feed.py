@@ -68,9 +68,10 @@ class Feed:
                     continue
                 block = block[: None if self._limit is None else self._limit - tally.samples]
                 tally.samples += len(block)
-                if self._history:
-                    self._history.note_input(block[:, 0], tally.locked)
-                yield (block[:, 0], block[:, 1] if block.shape[1] > 1 else None) if len(block) else None
+                x, d = (block[:, :-1], block[:, -1]) if block.shape[1] > 1 else (block, None)
+                if self._history and len(block):
+                    self._history.note_input(x, tally.locked)
+                yield (x, d) if len(block) else None
                 if progress.update(len(block)):
                     progress.set_postfix_str(tally.live_text())
                 if tally.samples == self._limit:

@@ -96,7 +96,7 @@ class Tally:
             quality = f"locked, MER {in_db(mse and -mse)}" if self.locked else "searching"
         return f"{quality}, dropped {self.dropped}"
 
-    def summary(self, session: dict[str, Any]) -> dict[str, Any]:
+    def summary(self, session: dict[str, Any], sample_rate: float | None) -> dict[str, Any]:
         seconds, (mse, nmse) = time.monotonic() - self._started, _error_figures(self.tail)
         quality = (
             {"mer_db": mse and -mse, "locked_outputs": self._locked_outputs}
@@ -109,6 +109,7 @@ class Tally:
             "samples": self.samples,
             "outputs": self.outputs,
             "dropped": self.dropped,
+            "sample_rate": sample_rate,
             "seconds": seconds,
             "samples_per_second": self.samples / seconds,
             "tail": len(self.tail),
@@ -144,8 +145,25 @@ def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
             (name.upper(), f"{in_db(summary[f'{name}_db'])} over the last {summary['tail']:,} samples")
             for name in ("nmse", "mse")
         ]
+        rows += _alignment_rows(metrics, summary["sample_rate"])
     counts = {"blanked": "Blanked samples", "rejected": "Rejected errors", "invalid": "Invalid samples"}
-    return rows + [(label, f"{metrics[name]:,}") for name, label in counts.items() if metrics.get(name)]
+    rows += [(label, f"{metrics[name]:,}") for name, label in counts.items() if metrics.get(name)]
+    return [*rows, ("Diagnosis", metrics["diagnosis"])] if metrics.get("diagnosis") else rows
+
+
+def _alignment_rows(metrics: dict[str, Any], sample_rate: float | None) -> list[tuple[str, str]]:
+    """How `d` lies against `x`. What is zero, or cannot be told, is left out."""
+    rows = []
+    if (delay := metrics.get("delay", 0)) != 0:
+        rows.append(("Delay", "not found" if delay is None else f"{delay:,} samples"))
+    if held := metrics.get("held"):
+        rows.append(("Held back", f"{held:,} samples: the error comes that much later than d"))
+    if carrier := metrics.get("carrier_offset"):
+        offset = f"{carrier * sample_rate:.6g} Hz" if sample_rate else f"{carrier:.4g} cycles a sample"
+        rows.append(("Carrier offset", offset))
+    if clock := metrics.get("clock_offset_ppm"):
+        rows.append(("Clock offset", f"{clock:.3g} ppm"))
+    return rows
 
 
 def summary_text(summary: dict[str, Any]) -> str:

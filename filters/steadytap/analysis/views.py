@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from steadytap.analysis.spectra import power_spectrum
-from steadytap.arrays import Complexes, Doubles, Samples
+from steadytap.arrays import Complexes, Doubles, Samples, Scalar
 from steadytap.config import FilterConfig
 from steadytap.output import REJECTED_WIDTHS, Output
 
@@ -22,14 +22,20 @@ def _finite(samples: Samples) -> Samples:
     return np.where(np.maximum(np.abs(samples.real), np.abs(samples.imag)) < 1e16, samples, 0).astype(np.complex64)
 
 
+def _columns(array: NDArray[Scalar]) -> NDArray[Scalar]:
+    """A row for each input."""
+    return np.atleast_2d(array.T)
+
+
 def spectrum_view(samples: Samples, sample_rate: float | None) -> dict[str, Any]:
-    """Power in dB, from the lowest frequency to the highest. Without a rate, in cycles a sample."""
-    return _curve(power_spectrum(_finite(samples), _BINS), sample_rate)
+    """Power in dB, from the lowest frequency to the highest. Without a rate, in cycles a sample. Columns add up."""
+    return _curve(np.sum([power_spectrum(_finite(signal), _BINS) for signal in _columns(samples)], axis=0), sample_rate)
 
 
 def response_view(response: Complexes, rate: float | None) -> dict[str, Any]:
+    """The power gains of several inputs add up."""
     bins = _BINS * -(-len(response) // _BINS)
-    return _curve(np.abs(np.fft.fft(response, bins)[:: bins // _BINS]) ** 2, rate)
+    return _curve(np.sum(np.abs(np.fft.fft(_columns(response), bins)[:, :: bins // _BINS]) ** 2, axis=0), rate)
 
 
 def _curve(power: Doubles, rate: float | None) -> dict[str, Any]:
@@ -58,13 +64,21 @@ def samples_in_view(config: FilterConfig) -> int:
 
 
 def signal_views(
-    config: FilterConfig, x: Samples, output: Output, response: Complexes, points: int = _POINTS
+    config: FilterConfig,
+    x: Samples,
+    output: Output,
+    response: Complexes,
+    metrics: dict[str, Any],
+    points: int = _POINTS,
 ) -> dict[str, Any]:
-    """Everything about the latest stretch of a stream but its history."""
+    """Everything about the latest stretch of a stream but its history.
+
+    Of several inputs, the constellation shows the first, and the other views the power of all together.
+    """
     receiver = config.receiver
     # About one input for each symbol, as a receiver without timing recovery would take them.
     picked = np.arange(0, len(x), round(receiver.samples_per_symbol) if receiver else 1)[-points:]
-    before = _finite(x[picked])
+    before = _finite(_columns(x)[0, picked])
     if receiver and before.any():
         before *= np.exp(-2j * np.pi * receiver.frequency_offset / receiver.sample_rate * picked).astype(np.complex64)
         before /= max(np.median(np.abs(before[before != 0])), np.float32(1e-15))
@@ -72,8 +86,10 @@ def signal_views(
     return {
         "before": before,
         "after": output.prediction[-points:],
-        "taps": np.abs(response).astype(np.float32),
-        "delay": 0 if config.delay == "auto" else config.delay,
+        "taps": np.linalg.norm(_columns(response), axis=0).astype(np.float32),
+        # Until an automatic delay is found, the taps start at zero.
+        "delay": 0 if receiver else metrics["delay"] or 0,
+        "inputs": config.inputs,
         "tap_unit": "half symbols"
         if receiver and config.inputs_per_output > 1
         else "symbols"

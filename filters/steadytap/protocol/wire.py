@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, TypeAdapter
 
 from steadytap.arrays import Samples
 from steadytap.config.problems import explain
@@ -27,6 +27,7 @@ class WireError(ValueError):
 
 
 class Block(NamedTuple):
+    #: With several inputs, a column for each.
     x: Samples
     d: Samples | None = None
 
@@ -35,21 +36,12 @@ class _Message(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def _is_one_list(value: Any) -> Any:
-    if not (isinstance(value, list) and len(value) == 1 and type(value[0]) is int):
-        raise ValueError(f"must be a list of samples, each {SAMPLE_FORMS}")
-    return value
+class _Outline(BaseModel):
+    """Samples in JSON, with each signal's list replaced by its number."""
 
-
-_ListNumber = Annotated[list[int], BeforeValidator(_is_one_list)]
-
-
-class _Outline(_Message):
-    """Samples in JSON, with each list replaced by its number."""
+    model_config = ConfigDict(extra="allow")
 
     type: Literal["samples"] = "samples"
-    x: _ListNumber
-    d: _ListNumber | None = None
 
 
 class GapMessage(_Message):
@@ -98,42 +90,67 @@ _TEXT: TypeAdapter[_Outline | GapMessage | FlushMessage | SaveMessage | AckMessa
 )
 
 
+def signal_names(with_reference: bool, inputs: int = 1) -> list[str]:
+    """The samples of a record, in order. They are also the keys of a JSON message."""
+    names = [f"x{number}" for number in range(1, inputs + 1)] if inputs > 1 else ["x"]
+    return [*names, "d"] if with_reference else names
+
+
 def encode_block(block: Block, format: str) -> bytes:
-    if block.d is None:
-        return ENCODINGS[format].encode(block.x)
-    records = np.empty((len(block.x), 2), np.complex64)
-    records[:, 0], records[:, 1] = block
+    x, d = block
+    if d is None:
+        return ENCODINGS[format].encode(x)
+    records = np.empty((len(x), 2 if x.ndim == 1 else x.shape[1] + 1), np.complex64)
+    records[:, 0 if x.ndim == 1 else slice(-1)], records[:, -1] = x, d
     return ENCODINGS[format].encode(records.ravel())
 
 
-def decode_block(data: bytes, format: str, with_reference: bool) -> Block:
-    encoding = ENCODINGS[format]
-    record = encoding.sample_bytes * (2 if with_reference else 1)
+def decode_block(data: bytes, format: str, with_reference: bool, inputs: int = 1) -> Block:
+    encoding, width = ENCODINGS[format], inputs + with_reference
+    record = encoding.sample_bytes * width
     if len(data) % record:
-        layout = "x, d" if with_reference else "x"
+        layout = ", ".join(signal_names(with_reference, inputs))
         raise WireError(f"a message holds whole {record}-byte records ({layout} in {format}), not {len(data)} bytes")
     samples = encoding.decode(data)
-    return Block(samples[0::2], samples[1::2]) if with_reference else Block(samples)
+    if not with_reference:
+        return Block(samples)
+    return Block(samples[0::2] if inputs == 1 else samples.reshape(-1, width)[:, :-1], samples[inputs::width])
 
 
-def decode_text_in_steps(text: str, with_reference: bool) -> Steps[Incoming]:
+def decode_text_in_steps(text: str, with_reference: bool, inputs: int = 1) -> Steps[Incoming]:
     """Between the steps, a server can attend to others."""
     try:
         outline, lists = set_lists_aside(text)
         message = _TEXT.validate_json(outline)
         if not isinstance(message, _Outline):
             return message
-        x = yield from read_samples(text, lists[message.x[0]], "x")
-        if message.d is None:
-            return Block(x)
-        d = yield from read_samples(text, lists[message.d[0]], "d")
+        signals: dict[str, Samples] = {}
+        for name, number in _list_numbers(message, with_reference, inputs).items():
+            signals[name] = yield from read_samples(text, lists[number], name)
+            yield
     except ValueError as error:
         raise WireError(explain(error)) from None
-    if not with_reference:
-        raise WireError("a receiver takes x alone: it makes its own reference")
-    if len(d) != len(x):
-        raise WireError(f"x has {len(x)} samples and d has {len(d)}; they must be equal")
-    return Block(x, d)
+    first, x = next(iter(signals.items()))
+    for name, samples in signals.items():
+        if len(samples) != len(x):
+            raise WireError(f"{first} has {len(x)} samples and {name} has {len(samples)}; they must be equal")
+    d = signals.pop("d", None)
+    return Block(x if inputs == 1 else np.stack(list(signals.values())).T, d)
+
+
+def _list_numbers(outline: _Outline, with_reference: bool, inputs: int) -> dict[str, int]:
+    """Which list each signal has, in the order of a record. `d` may be left out."""
+    given = {name: value for name, value in (outline.model_extra or {}).items() if (name, value) != ("d", None)}
+    if "d" in given and not with_reference:
+        raise ValueError("a receiver takes x alone: it makes its own reference")
+    names = signal_names("d" in given, inputs)
+    if given.keys() != set(names):
+        wanted = ", ".join(signal_names(with_reference, inputs))
+        raise ValueError(f"this session takes {wanted}, but the message has {list(given)!r:.160}")
+    for name, value in given.items():
+        if not (isinstance(value, list) and len(value) == 1 and type(value[0]) is int):
+            raise ValueError(f"{name}: must be a list of samples, each {SAMPLE_FORMS}")
+    return {name: given[name][0] for name in names}
 
 
 def choose_fields(record: np.dtype[np.void], fields: str | None) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 // The live plots and figures of one session, fed by its watch stream.
 
 import { listen, sessionPath } from "./api.js";
-import { digits, inDb, showFigures, showState, withPrefix } from "./dom.js";
+import { digits, inDb, showFigures, showState, showText, withPrefix } from "./dom.js";
 import * as pictures from "./pictures.js";
 import { Plot } from "./plot.js";
 
@@ -24,13 +24,22 @@ function figuresOf(frame) {
   const [quality, value] = qualityOf(frame);
   const count = (number) => (number ? number.toLocaleString("en") : null);
   const inLock = (text) => (receiver && frame.status === "locked" ? text() : null);
+  const unlessZero = (value, text) => (value && !receiver ? text(value) : null);
+  const samples = (number) => `${number.toLocaleString("en")} samples`;
   return {
     [quality]: value ?? "–",
     "With impulses": metrics.nmse_db > metrics.robust_nmse_db + 1 ? inDb(metrics.nmse_db) : null,
     EVM: inLock(() => `${digits(metrics.evm_percent ?? 0)}%`),
     Rate: withPrefix(frame.rate, "S/s"),
-    "Carrier offset": inLock(() => withPrefix(metrics.carrier_offset_hz, "Hz")),
-    "Clock offset": inLock(() => `${Math.round(metrics.clock_offset_ppm)} ppm`),
+    Inputs: frame.inputs > 1 ? frame.inputs : null,
+    Delay: metrics.delay === null && !receiver ? "not found" : unlessZero(metrics.delay, samples),
+    "Held back": unlessZero(metrics.held, samples),
+    "Carrier offset":
+      inLock(() => withPrefix(metrics.carrier_offset_hz, "Hz")) ??
+      unlessZero(metrics.carrier_offset, (offset) => `${digits(offset)} cycles/sample`),
+    "Clock offset":
+      inLock(() => `${Math.round(metrics.clock_offset_ppm)} ppm`) ??
+      unlessZero(metrics.clock_offset_ppm, (offset) => `${digits(offset)} ppm`),
     Blanked: count(metrics.blanked),
     Rejected: count(metrics.rejected),
     Invalid: count(metrics.invalid),
@@ -41,7 +50,7 @@ function figuresOf(frame) {
 }
 
 export class Monitor {
-  // `parts` has the elements for the state, the figures and the plots. `shown` names some of the plots.
+  // `parts` has the elements for the state, the diagnosis, the figures and the plots. `shown` names some plots.
   constructor(parts, shown = Object.keys(TITLES)) {
     this.parts = parts;
     this.plots = Object.fromEntries(shown.map((name) => [name, new Plot(parts.plots, TITLES[name])]));
@@ -59,6 +68,7 @@ export class Monitor {
     this.stream?.close();
     Object.assign(this, { history: [], blanked: Infinity });
     showFigures(this.parts.figures, {});
+    showText(this.parts.diagnosis, null);
     for (const plot of Object.values(this.plots)) plot.show(null);
   }
 
@@ -78,9 +88,11 @@ export class Monitor {
     this.blanked = metrics.blanked;
     showState(this.parts.state, frame.status);
     showFigures(this.parts.figures, figuresOf(frame));
+    // A filter that has diverged says why in its status.
+    showText(this.parts.diagnosis, metrics.diagnosis === frame.status ? null : metrics.diagnosis);
     const view = (pairs, unit, reach) =>
       pictures.constellation(pairs, receiver ? "unit power" : unit, receiver ? reach : null);
-    this.plots.before.show(view(frame.before, "units of x", 2));
+    this.plots.before.show(view(frame.before, frame.inputs > 1 ? "units of x1" : "units of x", 2));
     this.plots.after.show(view(frame.after, "units of d", 1.6));
     this.plots.taps?.show(pictures.taps(frame.taps, frame.tap_unit, frame.delay));
     this.plots.response?.show(pictures.response(frame.response));

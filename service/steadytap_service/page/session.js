@@ -5,7 +5,12 @@ import { byId, clearProblems, element, onSubmit, settingsOf, showState, showText
 import { refreshList } from "./list.js";
 import { Monitor } from "./monitor.js";
 
-const monitor = new Monitor({ state: byId("session-state"), figures: byId("figures"), plots: byId("plots") });
+const monitor = new Monitor({
+  state: byId("session-state"),
+  diagnosis: byId("diagnosis"),
+  figures: byId("figures"),
+  plots: byId("plots"),
+});
 const retuneForm = byId("retune-form");
 let chosen = null;
 // The epoch and the frozen state that the controls show, once the session is being watched.

@@ -11,11 +11,12 @@ const contenders = [0, 1].map(() => {
   const parts = {
     link: element("a"),
     state: element("span", { class: "state" }),
+    diagnosis: element("p", { class: "banner advice", role: "status" }),
     figures: element("dl", { class: "figures" }),
     plots: element("div", { class: "plots" }),
   };
   const heading = element("div", { class: "heading" }, element("h2", {}, parts.link), parts.state);
-  byId("contenders").append(element("article", {}, heading, parts.figures, parts.plots));
+  byId("contenders").append(element("article", {}, heading, parts.diagnosis, parts.figures, parts.plots));
   return new Monitor(parts, ["before", "after", "errors"]);
 });
 

@@ -15,8 +15,8 @@ from steadytap_service.connections.budget import Budget, Claim
 from steadytap_service.routes.problems import problem
 from steadytap_service.settings import MEBIBYTE, Settings
 
-# Parsed, each JSON value takes up to a hundred bytes, however short its text. A snapshot has less than half of this.
-_MAX_JSON_VALUES, _VALUE_BYTES = 200_000, 100
+# Parsed, a JSON value takes up to a hundred bytes, however short it is. The longest filter's snapshot has 213,000.
+_MAX_JSON_VALUES, _VALUE_BYTES = 250_000, 100
 # Each unknown key becomes an error of its own, and making them cannot be interrupted.
 _MAX_JSON_KEYS = 1000
 # A snapshot is held as bytes, as text, parsed, as arrays, as a filter and as a checkpoint.

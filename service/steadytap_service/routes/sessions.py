@@ -3,6 +3,7 @@
 import asyncio
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import APIRouter, Query
 
 from steadytap import Filter, FilterConfig, Model
@@ -11,19 +12,22 @@ from steadytap_service.models import LEARNING_SETTINGS, NewSession, Retuning, Se
 from steadytap_service.routes.forwarding import OwnerRoute
 from steadytap_service.routes.problems import as_bad_input
 from steadytap_service.sessions.session import Session
+from steadytap_service.sessions.workload import sized_work
 
 router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=OwnerRoute)
 
 
 def _detail(summary: dict[str, Any], adaptive: Filter, epoch: int) -> SessionDetail:
-    response = [(tap.real, tap.imag) for tap in adaptive.impulse_response.tolist()]
+    taps = adaptive.impulse_response
+    response = np.stack([taps.real, taps.imag], axis=-1).tolist()
     return SessionDetail(**summary, epoch=epoch, config=adaptive.config, impulse_response=response)
 
 
 async def detail_of(session: Session) -> SessionDetail:
     async with session.lock:
         labels = {"id": session.id, "name": session.name, "created": session.created}
-        return _detail(session.summary() | labels, session.filter, session.position.epoch)
+        summary = session.summary() | labels
+        return await sized_work(session.footprint, _detail, summary, session.filter, session.position.epoch)
 
 
 def _new_filter(body: NewSession) -> Filter:
@@ -39,9 +43,10 @@ def _new_filter(body: NewSession) -> Filter:
 async def create_session(registry: Sessions, body: NewSession | None = None) -> SessionDetail:
     """Create a session. With no settings it is MCCC-CVKW with 16 taps, which tunes itself."""
     body = body or NewSession()
+    registry.check_affordable(body.snapshot.get("config") if body.snapshot else body)
     with as_bad_input():
         adaptive = await asyncio.to_thread(_new_filter, body)
-    return _detail(await registry.create(adaptive, body.id, body.name), adaptive, 0)
+    return await asyncio.to_thread(_detail, await registry.create(adaptive, body.id, body.name), adaptive, 0)
 
 
 @router.get("")
@@ -72,7 +77,7 @@ async def retune_session(registry: Sessions, session_id: str, body: Retuning) ->
         return copy
 
     if changes:
-        await session.change(retuned, restarts=False, name=name)
+        await registry.change(session, retuned, restarts=False, name=name)
     elif name is not None:
         await session.rename(name)
     return await detail_of(session)
@@ -82,7 +87,7 @@ async def retune_session(registry: Sessions, session_id: str, body: Retuning) ->
 async def reset_session(registry: Sessions, session_id: str) -> SessionDetail:
     """Forget all that was learnt, and keep the settings."""
     session = await registry.get(session_id)
-    await session.change(lambda adaptive: Filter(adaptive.config), restarts=True)
+    await registry.change(session, lambda adaptive: Filter(adaptive.config), restarts=True)
     return await detail_of(session)
 
 

@@ -35,7 +35,8 @@ _CONTENDERS: dict[str, dict[str, dict[str, Any]]] = {
         "MCCC-CVKW, the default": {"receiver": _RECEIVER},
         "NLMS, no blanker": {"algorithm": "nlms", "receiver": _RECEIVER | {"blanking": False}},
     },
-    "channel": {"MCCC-CVKW, the default": {}, "NLMS": {"algorithm": "nlms"}},
+    # Without a step it would not be NLMS. A smaller one would take more than a few seconds to converge.
+    "channel": {"MCCC-CVKW, the default": {}, "NLMS, step 0.001": {"algorithm": "nlms", "step_size": 0.001}},
 }
 
 

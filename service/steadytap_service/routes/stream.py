@@ -54,11 +54,12 @@ class _Stream:
         self._layout = layout_of(session.filter)
         self.client = options.client
         self._fields = wire.choose_fields(session.filter.record, options.fields)
-        self._with_reference = session.filter.config.receiver is None
-        self._record_bytes = ENCODINGS[options.format].sample_bytes * (1 + self._with_reference)
+        self._with_reference, self._inputs = session.filter.config.receiver is None, session.filter.config.inputs
+        self._signals = wire.signal_names(self._with_reference, self._inputs)
+        self._record_bytes = ENCODINGS[options.format].sample_bytes * len(self._signals)
         self._max_records = max_bytes // self._record_bytes
-        # A sample's inputs and its output, each perhaps copied once.
-        self._sample_cost = 2 * (8 * (1 + self._with_reference) + session.filter.record.itemsize)
+        # A sample's inputs and its output, each perhaps copied once. Several inputs are also gathered into rows.
+        self._sample_cost = 2 * (8 * len(self._signals) + session.filter.record.itemsize) + 8 * (self._inputs - 1)
         self._metered = metered(socket)
         self._metered.cost = self._cost
         self._in_json, self._turn_ends = False, 0.0
@@ -68,7 +69,9 @@ class _Stream:
 
     @property
     def _max_samples(self) -> int:
-        return min(self._max_records, int(_LONGEST_MESSAGE_SECONDS / self._session.filtering.seconds_per_sample))
+        """No retuning lowers it, since the client hears it only once."""
+        affordable = _LONGEST_MESSAGE_SECONDS / self._session.filtering.slowest_seconds_per_sample
+        return min(self._max_records, int(affordable))
 
     def notify(self, **message: Any) -> None:
         """Send without waiting. For a reader that has stalled, only the newest notice of each type is kept."""
@@ -105,7 +108,8 @@ class _Stream:
             epoch=session.position.epoch,
             messages=session.position.messages,
             format=self._format,
-            input=["x", "d"] if self._with_reference else ["x"],
+            input=self._signals,
+            inputs=self._inputs,
             record=wire.describe_record(adaptive.record, self._fields),
             max_samples=self._max_samples,
         )
@@ -134,7 +138,7 @@ class _Stream:
         limit = self._size_limit(is_text)
         size = limit if size is None else size
         if is_text:
-            samples = min(size // _LEAST_JSON_BYTES, self._max_records)
+            samples = min(size // (_LEAST_JSON_BYTES * self._inputs), self._max_records)
             return 6 * size + (size <= limit) * samples * (self._sample_cost + _JSON_REPLY_BYTES)
         return 2 * size + (size <= limit) * (size // self._record_bytes) * self._sample_cost
 
@@ -145,7 +149,7 @@ class _Stream:
         if data is None:
             decoded = await self._decode_text(text)
         else:
-            decoded = await sized_work(size, wire.decode_block, data, self._format, self._with_reference)
+            decoded = await sized_work(size, wire.decode_block, data, self._format, self._with_reference, self._inputs)
         if isinstance(decoded, wire.Block):
             self._in_json = data is None
             if len(decoded.x) > self._max_samples:
@@ -156,7 +160,7 @@ class _Stream:
         return decoded
 
     async def _decode_text(self, text: str) -> wire.Incoming:
-        steps = wire.decode_text_in_steps(text, self._with_reference)
+        steps = wire.decode_text_in_steps(text, self._with_reference, self._inputs)
         while True:
             try:
                 next(steps)

@@ -29,7 +29,7 @@ class Checkpointer:
         self._position, self._saver, self._settings, self._save = position, saver, settings, save
         #: Whether the store may hold something other than the session in memory.
         self.unsaved = False
-        self._unsaved_samples = 0
+        self._unsaved_samples, self._due_samples = 0, settings.checkpoint_samples
         self._timer: asyncio.TimerHandle | None = None
         self._rate, self._rate_since = 0.0, time.monotonic()
 
@@ -39,6 +39,10 @@ class Checkpointer:
         recent = time.monotonic() - self._rate_since < 2 * self._settings.checkpoint_seconds + 1
         return self._rate if recent else 0.0
 
+    def fit_to(self, inputs: int) -> None:
+        """`checkpoint_samples` bounds a client's memory, so records that are longer than `x, d` count for more."""
+        self._due_samples = max(2 * self._settings.checkpoint_samples // (inputs + 1), 1)
+
     def restart_rate(self) -> None:
         self._rate_since = time.monotonic()
 
@@ -47,7 +51,7 @@ class Checkpointer:
         before, self.unsaved = self._unsaved_samples, True
         self._unsaved_samples += samples
         # A client that may resume keeps all that it has sent since the last checkpoint.
-        if self._position.client and before < self._settings.checkpoint_samples <= self._unsaved_samples:
+        if self._position.client and before < self._due_samples <= self._unsaved_samples:
             in_background(self._save())
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(

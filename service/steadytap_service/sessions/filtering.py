@@ -5,11 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from steadytap import Filter, Output
+from steadytap.adaptive.alignment import REVIEW
+from steadytap.adaptive.kernels.state import PERIOD
 from steadytap.protocol.wire import Block
-from steadytap_service.sessions.workload import seconds_per_sample
+from steadytap_service.sessions.workload import seconds_per_sample, slowest_seconds_per_sample
 
-# Work up to this long runs on the event loop: a thread would cost more than it takes.
-_INLINE_SECONDS = 0.002
+# Work that takes at most this long runs on the event loop: a thread would cost more than it takes.
+_INLINE_SECONDS = 0.003
 # Apart from the store's threads, so that busy streams cannot hold up a lease, nor a slow store the streams.
 # There are more than cores, so that a short message shares a core instead of waiting behind long ones.
 _THREADS = ThreadPoolExecutor(64, thread_name_prefix="filter")
@@ -17,13 +19,19 @@ _THREADS = ThreadPoolExecutor(64, thread_name_prefix="filter")
 
 class Filtering:
     def __init__(self, adaptive: Filter) -> None:
-        self._filter, self.seconds_per_sample = adaptive, seconds_per_sample(adaptive.config)
+        self._filter, self._seconds_per_sample = adaptive, seconds_per_sample(adaptive.config)
+        self.slowest_seconds_per_sample = slowest_seconds_per_sample(adaptive.config)
 
     def is_quick(self, samples: int) -> bool:
+        config = self._filter.config
+        # A search for the delay can take a second, and a single sample can set it off.
+        if config.delay == "auto" and self._filter.samples % REVIEW + samples >= REVIEW:
+            return False
         # A receiver that is acquiring can take many times its usual time.
-        receiver = self._filter.config.receiver
+        receiver = config.receiver
         unsettled = receiver is not None and (receiver.training is not None or self._filter.status != "locked")
-        return not unsettled and samples * self.seconds_per_sample <= _INLINE_SECONDS
+        # The sample that ends a period brings the work of all of it.
+        return not unsettled and (samples + PERIOD) * self._seconds_per_sample <= _INLINE_SECONDS
 
     def run(self, block: Block | None) -> Output:
         """Filter a block or, without one, flush."""

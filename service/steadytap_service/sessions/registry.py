@@ -3,17 +3,20 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from steadytap import Filter
+from pydantic import ValidationError
+
+from steadytap import Filter, FilterConfig
 from steadytap_service import telemetry
 from steadytap_service.connections.budget import Budget
 from steadytap_service.errors import Refusal, no_session, taken_over
 from steadytap_service.models import SessionSummary, is_session_id
 from steadytap_service.sessions.session import Session
 from steadytap_service.sessions.summaries import describe, encode_summary, stored_summary
-from steadytap_service.sessions.workload import memory_bytes
+from steadytap_service.sessions.workload import delay_memory_bytes, memory_bytes
 from steadytap_service.settings import Settings
 from steadytap_service.storage.checkpoint import Checkpoint
 from steadytap_service.storage.saver import Saver
@@ -32,14 +35,21 @@ class Registry:
         self._lease_ends = 0.0
         telemetry.LOADED_SESSIONS.set_function(lambda: len(self._loaded))
 
+    def check_affordable(self, settings: object) -> None:
+        """Before a filter is made from them. Settings that are wrong are named when it is."""
+        with suppress(ValidationError):
+            self._check_fits(delay_memory_bytes(FilterConfig.model_validate(settings)), "; lower delay or max_delay")
+
+    def _check_fits(self, footprint: int, advice: str = "") -> None:
+        if footprint > self.budget.session_limit:
+            share = f"the sessions' share of the limit of {self.budget.limit} bytes of memory"
+            raise Refusal(429, f"this session alone would exceed {share}{advice}")
+
     async def create(self, adaptive: Filter, session_id: str | None = None, name: str = "") -> dict[str, Any]:
         """Store a new session. It is loaded by whichever replica is first asked for it."""
         key, created, summary = session_id or secrets.token_hex(8), time.time(), describe(adaptive)
-        checkpoint, limit = await asyncio.to_thread(Checkpoint.of, adaptive), self.budget.limit
-        if memory_bytes(adaptive.config, checkpoint) > self.budget.session_limit:
-            raise Refusal(
-                429, f"this session alone would exceed the sessions' share of the limit of {limit} bytes of memory"
-            )
+        checkpoint = await asyncio.to_thread(Checkpoint.of, adaptive)
+        self._check_fits(memory_bytes(adaptive.config, checkpoint))
         # Fences start apart, so that an old owner cannot write to a new session of the same id.
         fence = time.time_ns() // 1000
         row = Row(key, fence, name, encode_summary(summary), None, checkpoint.data, None)
@@ -116,12 +126,20 @@ class Registry:
         self._loaded.pop(key, None)
         self._count(key, 0)
 
-    async def restore(self, session: Session, adaptive: Filter) -> None:
-        """Replace a session's filter by one that may be larger."""
-        growth = memory_bytes(adaptive.config, await asyncio.to_thread(Checkpoint.of, adaptive)) - session.footprint
-        if growth > 0 and (refusal := await self._make_room(growth, spared=session)):
-            raise refusal
-        await session.change(lambda _: adaptive, restarts=True)
+    async def change(
+        self, session: Session, successor: Callable[[Filter], Filter], *, restarts: bool, name: str | None = None
+    ) -> None:
+        """Replace a session's filter by one that may be larger: a restored one, or one whose step became automatic."""
+
+        async def admit(footprint: int) -> None:
+            growth = footprint - session.footprint
+            # Checkpoints of one filter differ a little in length, which is no reason to refuse freezing it.
+            if growth > (0 if restarts else session.footprint // 4) and (
+                refusal := await self._make_room(growth, spared=session)
+            ):
+                raise refusal
+
+        await session.change(successor, admit, restarts=restarts, name=name)
         if self._loaded.get(session.id) is session:
             self._count(session.id, session.footprint)
 

@@ -5,7 +5,7 @@ The work itself is in `filtering`, `resuming` and `checkpointing`.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -64,6 +64,7 @@ class Session:
         self.filter, self.filtering = adaptive, Filtering(adaptive)
         self.footprint = memory_bytes(adaptive.config, checkpoint)
         self.position.move_to(checkpoint)
+        self._checkpointer.fit_to(adaptive.config.inputs)
 
     @property
     def in_use(self) -> bool:
@@ -180,8 +181,18 @@ class Session:
             self.check_open()
             await self._write(self.position.history.latest, self.position.history.fallback, name)
 
-    async def change(self, successor: Callable[[Filter], Filter], *, restarts: bool, name: str | None = None) -> None:
-        """Replace the filter, between messages, once that is on disk. `successor` leaves the old one as it is."""
+    async def change(
+        self,
+        successor: Callable[[Filter], Filter],
+        admit: Callable[[int], Awaitable[None]],
+        *,
+        restarts: bool,
+        name: str | None = None,
+    ) -> None:
+        """Replace the filter, between messages, once that is on disk.
+
+        `successor` leaves the old one as it is. `admit` is given the new footprint, and may refuse it.
+        """
         async with self.saving, self.lock:
             self.check_open()
             changed, position = await sized_work(self.footprint, successor, self.filter), self.position
@@ -191,6 +202,7 @@ class Session:
                 position.check_changeable()
             place = position.epoch + restarts, position.messages, not self.writer
             checkpoint = await asyncio.to_thread(Checkpoint.of, changed, *place)
+            await admit(memory_bytes(changed.config, checkpoint))
             # Messages from before the change could not be replayed as they first ran, so no fallback is kept.
             await self._write(checkpoint, None, name, changed)
             self._become(changed, checkpoint)
@@ -230,8 +242,8 @@ class Session:
 
 
 def layout_of(adaptive: Filter) -> object:
-    """What a stream's two ends agree on when it opens: the records out, and whether `d` goes in."""
-    return adaptive.record, adaptive.config.receiver is None
+    """What a stream's two ends agree on when it opens: the records out, and the signals that go in."""
+    return adaptive.record, adaptive.config.receiver is None, adaptive.config.inputs
 
 
 def _superseded() -> Refusal:

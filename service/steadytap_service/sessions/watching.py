@@ -14,11 +14,14 @@ from steadytap.output import Event
 from steadytap.protocol.wire import Block, encode_text
 from steadytap_service.background import in_background
 from steadytap_service.sessions.session import Session
+from steadytap_service.sessions.workload import sized_work
 
 FRAME_SECONDS = 0.2
 # A frame shows the latest messages, back to the samples that its views need, but no more than this many.
 _MESSAGES = 64
 _LONG_SAMPLES = 1 << 14
+# About what the spectrum of one input works through.
+_VIEW_BYTES = 1 << 18
 # The rate is a mean over this many frames, since a slow stream has no message in most of them.
 _RATE_FRAMES = 10
 _publishers: dict[Session, "_Publisher"] = {}
@@ -48,7 +51,7 @@ class _Publisher:
         self._taken += len(block.x)
         if self._epoch != self._session.position.epoch:
             self._begin_epoch()
-        if len(block.x) > _LONG_SAMPLES:
+        if block.x.size > _LONG_SAMPLES:
             block = Block(block.x[-self._samples :].copy())
             output = Output(output.records[-self._samples :].copy(), output.events)
         self._recent.append((block, output))
@@ -67,9 +70,9 @@ class _Publisher:
         session, adaptive = self._session, self._session.filter
         if self._epoch != session.position.epoch:
             self._begin_epoch()
-        x = np.concatenate([np.zeros(0, np.complex64), *(block.x[-self._samples :] for block, _ in self._recent)])
+        x = np.concatenate([block.x[-self._samples :] for block, _ in self._recent] or [np.zeros(0, np.complex64)])
         output = Output.concatenate(Output(out.records[-self._samples :]) for _, out in self._recent)
-        views = signal_views(adaptive.config, x, output, adaptive.impulse_response)
+        views = signal_views(adaptive.config, x, output, adaptive.impulse_response, adaptive.metrics)
         errors = error_view(output, adaptive.config.width != "none") if self._fresh else {}
         events = [{"type": event.type, "output_index": event.output_index} for event in self._events]
         self._events.clear()
@@ -85,7 +88,8 @@ class _Publisher:
         while self.mailboxes:
             # A long message is filtered in a thread, and would be seen half done.
             async with self._session.lock:
-                frame = None if self._session.ended else self._frame()
+                size = self._session.footprint + _VIEW_BYTES * self._session.filter.config.inputs
+                frame = None if self._session.ended else await sized_work(size, self._frame)
             for mailbox in self.mailboxes:
                 # A watcher that has not taken the last frame gets this one instead.
                 if mailbox.full():

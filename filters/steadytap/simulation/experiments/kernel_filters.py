@@ -61,6 +61,7 @@ def equalization_task(rng: Generator, count: int) -> tuple[Doubles, Doubles, Dou
 
 # The settings are the best of a small grid for each learner, on other trials than those that are reported.
 _SPLIT: dict[str, Any] = {"algorithm": "rgklms", "form": "split"}
+_RLS: dict[str, Any] = {"update": "recursive", "forgetting_factor": 0.999}
 TASKS = {
     "Mackey-Glass prediction": Task(
         prediction_task,
@@ -71,7 +72,7 @@ TASKS = {
             "KLMS": partial(klms, taps=7, a=4.0, step=0.2),
             "Quantized KLMS": partial(klms, taps=7, a=4.0, step=0.2, quantum=0.2),
             "RGKLMS": partial(ours, **_SPLIT, order=5, taps=7, kernel_parameter=4.0, step_size=0.2),
-            "RGKLMS, recursive": partial(ours, **_SPLIT, order=5, taps=7, kernel_parameter=2.0, update="recursive"),
+            "RGKLMS, recursive": partial(ours, **_SPLIT, order=5, taps=7, kernel_parameter=2.0, **_RLS),
         },
     ),
     "Nonlinear equalization": Task(
@@ -84,7 +85,7 @@ TASKS = {
             "KLMS": partial(klms, taps=5, a=0.4, step=0.1),
             "Quantized KLMS": partial(klms, taps=5, a=0.4, step=0.1, quantum=1.0),
             "RGKLMS": partial(ours, **_SPLIT, order=5, taps=5, kernel_parameter=0.2, step_size=0.1),
-            "RGKLMS, recursive": partial(ours, **_SPLIT, order=3, taps=5, kernel_parameter=0.1, update="recursive"),
+            "RGKLMS, recursive": partial(ours, **_SPLIT, order=3, taps=5, kernel_parameter=0.1, **_RLS),
         },
     ),
 }
