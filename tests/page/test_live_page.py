@@ -13,6 +13,7 @@ from steadytap import simulation
 from steadytap_cli.local import local_server
 from steadytap_client import Client
 from tests.identification.bench import recordings
+from tests.service.servers import wait_until
 from tests.service.signals import antennas
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -188,7 +189,8 @@ def test_the_simulation_follows_its_sliders(page, client):
     page.goto(f"{client.url}/#simulate")
     default, nlms = page.locator("#contenders article").all()
     expect(default.locator(".state")).to_have_text("locked")
-    assert is_drawn(page, "After")
+    # It may have locked before the page began to watch, and then the first frame has no samples.
+    wait_until(lambda: is_drawn(page, "After"))
 
     page.locator("#simulate [name=signal]").select_option("channel")
     expect(nlms.locator("h2")).to_have_text("NLMS, step 0.001 (simulated)")
