@@ -35,10 +35,10 @@ class Recording(NamedTuple):
 
 
 _RECORDINGS = {
-    "gr01": Recording(1200, 1500, (0.9, 1.1), 6),
-    "itasat1": Recording(1200, 1500, (0.9, 1.3), 6, scrambled=False),
+    "gr01": Recording(1200, 1500, (1.2, 1.5), 6),
+    "itasat1": Recording(1200, 1500, (1.3, 1.7), 6, scrambled=False),
     "pwsat2": Recording(1200, 1500, (2.2, 2.8), 3),
-    "shaonian_xing": Recording(9600, 12000, (0.9, 1.1), 4),
+    "shaonian_xing": Recording(9600, 12000, (1.2, 1.4), 4),
     "picsat_9k6": Recording(9600, 12000, (0.5, 0.6), 1),
 }
 

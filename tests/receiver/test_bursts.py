@@ -42,6 +42,15 @@ def test_a_packet_after_an_idle_pattern(lead_in):
     assert reception.receiver.metrics["notches_hz"] == []
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_long_flags_in_noise_do_not_train_the_equalizer(seed):
+    sent = symbols(1000, "bpsk", seed)
+    x = burst(np.r_[FLAGS, FLAGS, FLAGS, sent], seed=seed, snr_db=10, echoes=((1.0, 0.15),))
+    reception = receive(receiver_for("bpsk"), x, sent)
+    assert reception.events == ["lock", "unlock"]
+    assert reception.score(0, 300).symbol_errors == 0
+
+
 @pytest.mark.parametrize("lookback", [0, 300, 1024])
 def test_it_holds_back_no_more_than_lookback_and_catches_up_after_lock(lookback):
     x, receiver = burst(symbols(3000), 3000, 0), receiver_for(lookback=lookback)

@@ -21,6 +21,7 @@ from steadytap.receiver.acquisition.clock import find_clock, measure_noise
 from steadytap.receiver.acquisition.fitting import MATCHED, Fit
 from steadytap.receiver.acquisition.reading import Reading, Signal, powers_of
 from steadytap.receiver.acquisition.statistics import find_extent, find_members
+from steadytap.receiver.demodulators.equalizer import IDLE
 from steadytap.receiver.modem.alphabet import Alphabet
 from steadytap.receiver.modem.demapper import LOUDEST_NOISE
 
@@ -36,6 +37,8 @@ _PEAKED = 2.0
 # The kurtosis of noise scatters by 2 over the root of the count.
 _FLATTER = 5.0
 _BLURRED = 2.2
+# An idle pattern is looked for in this many symbols, with periods up to this.
+_LATEST, _LONGEST_PERIOD = 1024, 16
 # The noise that an equalizer may add by having been fitted to too few symbols, and about how many taps it has.
 _FITTING_NOISE, _FITTED_TAPS = 0.03, 24
 # A tone is like itself one symbol later. Without a clock to rule it out, data must be less so than this.
@@ -150,7 +153,11 @@ def is_explained(fit: Fit) -> bool:
 
 
 def _affords_taps(fit: Fit, noise: float) -> bool:
-    """In strong noise, decisions teach little, and taps that are fitted to them flatter them."""
+    """In strong noise, or on an idle pattern, decisions teach little, and taps that are fitted to them flatter them."""
+    decisions = fit.decisions[-_LATEST:]
+    repeats = np.abs(np.correlate(decisions, decisions[:-_LONGEST_PERIOD]))
+    if repeats[1:].max() > IDLE * repeats[0]:
+        return False
     return _FITTED_TAPS * noise * (1 + noise) ** 2 < _FITTING_NOISE * fit.count
 
 

@@ -27,6 +27,8 @@ _LESSONS, _KEPT = 4, 15 / 16
 # In standard deviations.
 _DRIFTING = 2.5
 _OLDEST = 1e3
+#: Symbols that correlate by more than this with those a few places before are an idle pattern.
+IDLE = 0.6
 # In strong noise the decisions hardly hold the weights in place, and the step is smaller by this much for each unit.
 CAUTION = 8.0
 
@@ -119,6 +121,23 @@ def _follow_drift(demodulator: Demodulator) -> None:
         pace.age, pace.path, moves[2:] = pace.age / 2 if pace.path else pace.age, 0.0, 0
 
 
+@inline
+def _is_idle(demodulator: Demodulator) -> bool:
+    """Whether the run repeats itself, as flags do. An equalizer would learn to predict it, and then fail on data."""
+    work, energy = demodulator.work, f32(0)
+    for lag in range(LANES + 1):
+        real = imag = splat(f32(0))
+        for k in range(LANES, LANES + RUN, LANES):
+            earlier = load_pair(work, SOFT, k - lag)
+            product = times(load_pair(work, SOFT, k), (earlier[0], -earlier[1]))
+            real, imag = real + product[0], imag + product[1]
+        if lag == 0:
+            energy = total(real)
+        elif total(real) ** 2 + total(imag) ** 2 > (IDLE * energy) ** 2:
+            return True
+    return False
+
+
 @routine
 def _learn_run(demodulator: Demodulator) -> None:
     core, work = demodulator.core, demodulator.work
@@ -142,7 +161,8 @@ def finish_run(demodulator: Demodulator, sound: bool) -> None:
     """Learn from the run if it was sound and a lesson is due, and move the delay line on."""
     core, pace, weights = demodulator.core, demodulator.pace, demodulator.core.settings.weights
     pace.runs += 1
-    if sound and (pace.age < _SETTLED * weights or pace.runs % _REST == 0 or not core.settings.automatic):
+    due = pace.age < _SETTLED * weights or pace.runs % _REST == 0 or not core.settings.automatic
+    if sound and due and not _is_idle(demodulator):
         _learn_run(demodulator)
         pace.age, pace.lessons = min(pace.age + RUN, _OLDEST * weights), pace.lessons + 1
         if pace.lessons % _LESSONS == 0:
