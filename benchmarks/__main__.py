@@ -12,9 +12,11 @@ _QUICK = {
     "latency": "interfaces",
     "startup": "interfaces",
     "batch": "batch",
+    "clocks": "clocks",
 }
 _LONG = {
     "accuracy": "accuracy",
+    "amplifiers": "amplifiers",
     "links": "links",
     "sweep": "sweep",
     "noise": "sweep",

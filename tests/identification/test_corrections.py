@@ -29,6 +29,7 @@ FAULTS = {
     "a wandering phase": (X, turned(D, WANDER), ["phase_wander"]),
     "a long wait": (np.r_[noise(300_000, 1e-3), X], np.r_[noise(300_037, 1e-3, 8), D], ["idle"]),
     "a loud start": (X, with_burst(0, 25_000, 10), ["disturbed"]),
+    "a dropout": (X, np.where((N > 9000) & (N < 9600), 0, D), ["disturbed"]),
     "a faint burst": (X, with_burst(20_000, 22_000, 0.05), ["disturbed"]),
     "everything": (
         X,
@@ -69,6 +70,14 @@ def test_noise_and_impulses_are_not_taken_for_faults(seed, snr_db):
     rng = np.random.default_rng(seed)
     d = d + noise(len(d), d.std() * 10 ** (-snr_db / 20), 20 + seed) + simulation.impulses(rng, len(d), 0.01, 5)
     assert identify(x, d).corrections == []
+
+
+def test_sweeps_and_repeating_signals_are_not_taken_for_faults():
+    sweep, looped = turned(1, N**2 / (4 * len(N))), np.tile(X[:4608], 8)
+    for x, sent in ((sweep, sweep), (X[:4608], looped)):
+        fit = identify(x, np.convolve(sent, [1, 0.4 + 0.3j, -0.2j])[: len(sent)] + noise(len(sent), 0.003))
+        assert fit.corrections == []
+        assert fit.nmse_db < -35
 
 
 def test_corrections_can_be_ruled_out():

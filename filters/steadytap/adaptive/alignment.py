@@ -130,6 +130,12 @@ class Alignment:
         # Fading moves the centre too, but then there is still response at the end that would be cut off.
         if abs(shift) < max(self._lead // 4, 1) or (power[:shift] if shift > 0 else power[shift:]).sum() > 0.01:
             return None
+        return self.slide(shift)
+
+    def slide(self, shift: int) -> Move | None:
+        if not shift:
+            return None
+        search = self.search
         delay, was_at_limit = self._within_limit(search.delay + shift), search.at_limit
         search.at_limit = delay != search.delay + shift
         return Move(delay, keeps_weights=True) if delay != search.delay or search.at_limit > was_at_limit else None

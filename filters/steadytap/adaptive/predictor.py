@@ -176,7 +176,12 @@ class Predictor:
         if self.core.config.frozen:
             return []
         share = state.calm_error_power / state.calm_reference_power if state.calm_reference_power > 0 else 1.0
-        if alignment.is_in_doubt(share):
+        if self._origin and self._automatic and (rate := self._automatic.memory.clock.rate):
+            # A nonlinear model's small-signal response is a poor sign of where it lies, and its clock is known.
+            steps, slide = divmod(self._origin.slide + rate * REVIEW + 0.5, 1)
+            self._origin = self._origin.model_copy(update={"slide": slide - 0.5})
+            move = alignment.slide(int(steps)) or (alignment.review(self.outputs, share) if share > 0.5 else None)
+        elif alignment.is_in_doubt(share):
             move = alignment.review(self.outputs, share)
         else:
             move = alignment.follow(share, self.impulse_response)

@@ -136,6 +136,7 @@ class Origin(Section):
     # The largest magnitudes of `x` and of the prediction, or zero for any.
     input_limit: Annotated[float, Field(ge=0, le=_LARGEST_SAMPLE)] = 0.0
     output_limit: Annotated[float, Field(ge=0, le=_LARGEST_SAMPLE)] = 0.0
+    slide: Annotated[float, Field(ge=-1e4, le=1e4)] = 0.0  # samples that the clock offset has moved the response
     # Until it has found the stream's phase: its predictions so far, each followed by its reference.
     heard: RawSamples | None = None
 

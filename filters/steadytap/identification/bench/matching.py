@@ -24,6 +24,7 @@ class Matches(NamedTuple):
     size: int
     lags: Doubles  # NaN without a match
     correlations: Complexes
+    active: Flags  # the template has signal there
     unrelated: Flags  # `d` has no trace of the template in it
 
 
@@ -51,12 +52,17 @@ class Matcher:
 
     def follow(self) -> Matches:
         count = len(self._d) // self.size
-        found = Matches(self.size, np.full(count, np.nan), np.zeros(count, np.complex128), np.zeros(count, np.bool_))
+        found = Matches(
+            self.size, np.full(count, np.nan), np.zeros(count, np.complex128), *np.zeros((2, count), np.bool_)
+        )
         middle = min((self._anchor.start + self._anchor.stop) // 2 // self.size, count - 1)
         for blocks in (range(middle, count), range(middle - 1, -1, -1)):
             lag, misses = self._lag, 0
             for block in blocks:
                 if not self._try(found, block, lag):
+                    # Beyond the ends of x, another match would only be a test signal that repeats.
+                    if not 0 <= block * self.size - lag <= len(self._template) - self.size:
+                        continue
                     misses += 1
                     # As on a ruler, the longer searches are rarer, so that a long disturbance costs little.
                     if not self._search(found, block, lag, 32 * self.size * (misses & -misses), everywhere=misses == 2):
@@ -81,7 +87,8 @@ class Matcher:
         peak = int(np.abs(correlations).argmax())
         coherence = abs(complex(correlations[peak])) ** 2 / expected / _energy(heard)
         faint = coherence < min(12 * self._redundancy / size, self._coherence / 8)
-        found.unrelated[block] = faint and expected > self._active * size
+        found.active[block] = expected > self._active * size
+        found.unrelated[block] = faint and found.active[block]
         if coherence < self._coherence / 3 or peak in (0, len(correlations) - 1):
             return False
         found.lags[block], found.correlations[block] = lag - _OFFSETS[peak], correlations[peak].conjugate()

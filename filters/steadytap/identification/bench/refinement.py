@@ -12,7 +12,7 @@ from scipy.ndimage import binary_dilation, maximum_filter1d, uniform_filter1d
 
 from steadytap.arrays import Doubles
 from steadytap.identification.bench.cells import Cells
-from steadytap.identification.bench.correction import Correction, Omission
+from steadytap.identification.bench.correction import Correction, Omission, Segment
 from steadytap.identification.bench.trends import (
     SIGNIFICANT,
     common_slope,
@@ -24,6 +24,7 @@ from steadytap.identification.bench.trends import (
 from steadytap.identification.records import ENOUGH, Records, runs
 from steadytap.identification.regression.problem import Problem, Structure
 from steadytap.identification.regression.solver import solve
+from steadytap.identification.regression.spread import Spread
 from steadytap.identification.settings import IdentifySettings
 
 # The share of the error that an offset must account for, since another recording will not have the same one.
@@ -49,9 +50,7 @@ def refine(recorded: Records, start: Refined, settings: IdentifySettings, tick: 
         tick()
         # Until the phase is known from end to end, only a short stretch can be fitted.
         choose = Problem.throughout if round_number else Problem.pilot
-        weights = solve(
-            choose(records, structure, max(ENOUGH // (1 if round_number else 4), 40 * structure.unknowns))
-        ).weights
+        weights = solve(choose(records, structure, _pilot_size(structure))).weights
         cells = Cells.of(Problem(records, structure, [structure.rows_in(records)]), weights, correction)
         if len(cells.times) < 16 or not cells.power.any():
             break
@@ -61,7 +60,8 @@ def refine(recorded: Records, start: Refined, settings: IdentifySettings, tick: 
         steady = moved + shifted <= _SETTLED * cells.error.sum()
         if steady and not disturbances and not round_number and records.derotation is None and not correction.clock:
             break
-        if steady and round_number:
+        # Errors say where `d` is disturbed only once the other faults are out of them.
+        if (steady and round_number) or round_number == _MOST_ROUNDS // 2:
             better = replace(better, omissions=better.omissions + disturbances)
         # The taps keep their place around the strongest path.
         step = better.lag - correction.lag
@@ -69,7 +69,34 @@ def refine(recorded: Records, start: Refined, settings: IdentifySettings, tick: 
         records = correction.apply(recorded)
         if steady and round_number and not disturbances:
             break
-    return Refined(correction, records, structure, cells)
+    return _unless_needless(recorded, Refined(correction, records, structure, cells), settings)
+
+
+def _unless_needless(recorded: Records, refined: Refined, settings: IdentifySettings) -> Refined:
+    """A sweep meets the system's phase and delay one frequency after another, which looks like a change in time."""
+    correction, structure = refined.correction, refined.structure
+    if len(correction.segments) == 1 and len(correction.segments[0].times) == 1 and not correction.clock:
+        return refined
+    pauses = tuple(omission for omission in correction.omissions if omission.cause == "idle")
+    whole, clock = Segment(range(len(recorded.d)), correction.lag), 1e-6 * (settings.clock_offset_ppm or 0)
+    plain = Correction(correction.x_samples, correction.lag, (whole,), settings.carrier_offset or 0.0, clock, pauses)
+
+    def misfit(records: Records) -> tuple[float, float]:
+        weights = solve(Problem.throughout(records, structure, _pilot_size(structure))).weights
+        problem = Problem.throughout(records, structure, 8 * ENOUGH)
+        spread = Spread(problem, errors := problem.errors(weights))
+        return spread.typical, float(spread.outliers(errors).mean())
+
+    records = plain.apply(recorded)
+    if len(structure.rows_in(records)) < 4 * structure.unknowns:
+        return refined
+    (spread, outliers), (its_spread, its_outliers) = misfit(records), misfit(refined.records)
+    is_as_good = spread**2 < (1 + _WORTH_REMOVING) * its_spread**2 and outliers < its_outliers + 0.002
+    return Refined(plain, records, structure, None) if is_as_good else refined
+
+
+def _pilot_size(structure: Structure) -> int:
+    return max(ENOUGH // 4, 40 * structure.unknowns)
 
 
 def _disturbances(cells: Cells) -> tuple[Omission, ...]:
@@ -78,6 +105,10 @@ def _disturbances(cells: Cells) -> tuple[Omission, ...]:
     lately = maximum_filter1d(cells.level, 33, origin=16)
     calm = ~often & (cells.level > 0.1 * cells.level.mean())
     if not often.any() or not calm.any():
+        return ()
+    # Where the errors' size varies anyway, as with speech, a large one is no sign of anything.
+    low, high = np.quantile(uniform_filter1d(cells.error, _DISTURBANCE)[calm], [0.1, 0.9])
+    if high > 5 * low:
         return ()
     bad = often & (lately < 2 * np.quantile(lately[calm], 0.9)) | (uniform_filter1d(cells.large, _DISTURBANCE) > 0.9)
     half = cells.size / 2
@@ -111,9 +142,10 @@ def _shows_a_walk_with_slope(slope: float, rest: Doubles, cells: Cells) -> bool:
 
 def _with_phase(correction: Correction, cells: Cells, settings: IdentifySettings) -> tuple[Correction, float]:
     """With the carrier offset and the phase that the cells show; and the error that the change accounts for."""
-    times, weights, groups = cells.times, cells.power, cells.segments
+    # Where `d` has dropped out, it has no phase.
+    times, weights, groups = cells.times, cells.power * np.minimum(np.abs(cells.gains), 1) ** 2, cells.segments
     own, error = _own_phases(correction, cells), _least_error(cells)
-    if not cells.gains.imag.any():
+    if not cells.gains.imag.any() or not weights.any():
         return correction, 0.0
     phases, carrier, is_free = own + np.angle(cells.gains), correction.carrier, settings.carrier_offset is None
     # Whole turns across a pause can be counted only with the slope that the pieces show by themselves.

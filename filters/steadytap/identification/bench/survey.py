@@ -82,11 +82,17 @@ def _from_matches(
     clock = start.clock if settings.clock_offset_ppm is not None else slope / (1 - slope)
     offsets = lags * (1 + clock) - clock * times
     members = [np.flatnonzero(groups == group) for group in np.unique(groups[kept])]
+    in_part = matches.active & ~matches.unrelated & np.isnan(matches.lags)
     joined, bounds = [members[0]], [0]
     for later in members[1:]:
         before, after = float(np.median(offsets[joined[-1][-16:]])), float(np.median(offsets[later[:16]]))
         rows = range(max(blocks[joined[-1][-1]] * size - size, bounds[-1]), (blocks[later[0]] + 2) * size)
-        if abs(after - before) > tolerance and (cut := _jump(template, d, rows, size, (before, after), clock)):
+        slides = np.count_nonzero(in_part[blocks[joined[-1][-1]] : blocks[later[0]]]) > 4
+        if (
+            abs(after - before) > tolerance
+            and not slides
+            and (cut := _jump(template, d, rows, size, (before, after), clock))
+        ):
             joined.append(later)
             bounds += [cut.start, cut.stop]
         else:
@@ -100,6 +106,8 @@ def _from_matches(
         if turns or (len(joined) > 1 and d.imag.any()):
             segment = replace(segment, times=times[own], phases=np.unwrap(phases[own]))
         segments.append(segment)
+    # If many blocks match only in part, the template does not suit the system, and a miss says nothing.
+    is_clear_cut = np.count_nonzero(in_part) < 4 + len(blocks) / 8
     # A disturbance reaches into the blocks on either side.
     omissions = [
         Omission(
@@ -110,7 +118,7 @@ def _from_matches(
             "unrelated",
         )
         for run in runs(matches.unrelated)
-        if len(run) > 1
+        if len(run) > 1 and is_clear_cut
     ]
     return replace(start, segments=tuple(segments), clock=clock, omissions=tuple(omissions))
 
@@ -130,7 +138,9 @@ def _jump(
     misfits = []
     for side, end in enumerate(ends):
         right, wrong = coherence(side, end), coherence(1 - side, end)
-        if right - wrong < 0.3 * right * (1 - right):
+        both, part = np.stack([signal[end] for signal in expected], axis=1), heard[end]
+        together = np.linalg.norm(both @ np.linalg.lstsq(both, part)[0]) ** 2 / (np.vdot(part, part).real + 1e-20)
+        if right - wrong < 0.3 * right * (1 - right) or together - right > max(0.5 * (1 - right), 0.1 * right):
             return None
         gain = np.vdot(expected[side][end], heard[end]) / np.vdot(expected[side][end], expected[side][end])
         misfits.append(np.cumsum(powers(heard - gain * expected[side]) - powers(heard), dtype=np.float64))

@@ -53,6 +53,8 @@ class Evidence:
         weights = np.linalg.lstsq(gram, design.project(self.measured))[0]
         linear = design.predict(np.asarray(weights, np.complex128)).astype(np.complex128)
         ranked = np.argsort(np.abs(linear))
+        if np.linalg.norm(self.measured - linear) > 0.3 * np.linalg.norm(linear):
+            return 1.0
         gains, doubt = [], 0.0
         for part in (ranked[len(ranked) // 4 : len(ranked) * 3 // 4], ranked[-len(ranked) // 50 :]):
             power = np.vdot(linear[part], linear[part]).real + 1e-300

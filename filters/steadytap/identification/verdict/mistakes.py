@@ -77,6 +77,9 @@ def _swapped(evidence: Evidence) -> list[Finding]:
     x, d = evidence.inputs.astype(np.complex128), evidence.measured.astype(np.complex128)
     if len(x) < 2048 or evidence.problem.structure.shape.inputs > 1:
         return []
+    # A poor fit shows neither.
+    if np.linalg.norm(evidence.errors.astype(np.complex128)) > 0.15 * np.linalg.norm(d):
+        return []
     sent, heard, left = (power_spectrum(signal, 128) + 1e-300 for signal in (x, d, evidence.errors))
     band, outside = heard > heard.max() / 10, heard < heard.max() / 300
     floors = [
