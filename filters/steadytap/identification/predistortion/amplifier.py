@@ -75,7 +75,10 @@ def _likeliest_weights(design: Design, targets: Samples, noise: float, tick: Cal
         return [climb(prior._replace(first=prior.first + a, stop=prior.stop + b), resized) for a, b in ends]
 
     best = climb(climb(_Prior(-4, 0, _SPARE_TAPS, design.shape.taps - _SPARE_TAPS), resized), moved)
-    return posterior(best)[1]
+    # A response hardly ends as sharply as the likeliest one does, and these differ most where least is known.
+    longer = [best._replace(first=best.first - a, stop=best.stop + b) for a in (0, 1) for b in (0, 1)]
+    fits = [posterior(climb(prior, resized)) for prior in longer]
+    return np.asarray(np.mean([weights for score, weights in fits if score > -np.inf] or [fits[0][1]], axis=0))
 
 
 def _widened(shape: FilterConfig) -> FilterConfig:

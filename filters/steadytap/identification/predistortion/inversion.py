@@ -16,7 +16,7 @@ from steadytap.identification.regression.spread import powers
 
 _BINS = 128
 # More steps would chase the errors that a weak or uncertain gain leaves, with ever more drive.
-_STEPS, _STEP, _WEAK_GAIN = 6, 0.8, 0.1
+_STEPS, _STEP, _WEAK_GAIN = 4, 0.8, 0.1
 # (order, cross_degree, cross_lags), from the smallest. A larger one must leave this share of the error.
 _SIZES, _BETTER = ((2, 0, 1), (6, 0, 1), (4, 3, 2), (6, 5, 2)), 0.9
 _MOST_TAPS, _RIDGE = 48, 1e-8
