@@ -37,6 +37,8 @@ _PEAKED = 2.0
 # The kurtosis of noise scatters by 2 over the root of the count.
 _FLATTER = 5.0
 _BLURRED = 2.2
+# Below an Es/N0 of -4 dB, not even BPSK can tell a strong echo from noise.
+_MOST_NOISE = 2.5
 # An idle pattern is looked for in this many symbols, with periods up to this.
 _LATEST, _LONGEST_PERIOD = 1024, 16
 # The noise that an equalizer may add by having been fitted to too few symbols, and about how many taps it has.
@@ -134,6 +136,11 @@ def is_explained(fit: Fit) -> bool:
     """Whether the constellation and the noise account for the symbols. A denser constellation leaves more."""
     alphabet, sums, noise, per_symbol = fit.alphabet, fit.sums, fit.fresh_noise, fit.reading.signal.per_symbol
     if surplus_of(fit) < 0 or fit.trusted < 0.8 * fit.count or not 0.7 < fit.point_power < 1.4:
+        return False
+    # An equalizer can add a sparse constellation to its own echo, which fits a denser one but not in its proportions.
+    if fit.is_equalized and fit.point_power < 0.9 - 3 * (max(alphabet.kurtosis - 1, 0) / fit.count) ** 0.5:
+        return False
+    if noise > _MOST_NOISE:
         return False
     if sums.succession * (1 + fit.noise) > _MOST_PREDICTABLE[per_symbol] * sums.power:
         return False
