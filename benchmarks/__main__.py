@@ -17,6 +17,7 @@ _QUICK = {
 _LONG = {
     "accuracy": "accuracy",
     "amplifiers": "amplifiers",
+    "cancelling": "cancelling",
     "links": "links",
     "sweep": "sweep",
     "noise": "sweep",

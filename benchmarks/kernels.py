@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.signal import fftconvolve
 
 from benchmarks import peers
 from benchmarks.measuring import LINK, best_seconds, impulsive_system, on_core, rate_of, show
@@ -24,27 +25,62 @@ def _ours(x: Samples, d: Samples | None = None, **settings: Any) -> float:
     return rate_of(run, len(x))
 
 
+def _echo(x: Samples, taps: int, rng: np.random.Generator) -> Samples:
+    """Through a response that fills the taps, with noise 40 dB down."""
+    response = simulation.gaussian(rng, taps) * np.exp(-3 * np.arange(taps) / taps)
+    clean = fftconvolve(x, response)[: len(x)]
+    return np.asarray(clean / clean.std() + simulation.gaussian(rng, len(x), 0.01), np.complex64)
+
+
+def _on_ofdm() -> None:
+    rng = np.random.default_rng(0)
+    x = simulation.ofdm(rng, _SAMPLES).astype(np.complex64)
+    hits = simulation.impulses(rng, _SAMPLES, 0.01, 10.0).astype(np.complex64)
+    rows: list[list[object]] = [["taps", "liquid NLMS", "GNU Radio NLMS", "mccc-cvkw", "ratio", "1% impulses", "ratio"]]
+    for taps in (16, 64, 128, 256, 2048, 16_384):
+        d, part = _echo(x, taps, rng), slice(16 * _SAMPLES // max(taps, 32))
+        theirs, calm, struck = (
+            peers.nlms_rates(x[part], d[part], taps),
+            _ours(x, d, taps=taps),
+            _ours(x, d + hits, taps=taps),
+        )
+        rows.append([taps, *theirs, calm, calm / max(theirs), struck, struck / max(theirs)])
+    show("Filters on OFDM oversampled 4 times, MS/s", rows)
+
+
+def _on_moving_channels(x: Samples, d: Samples) -> None:
+    time, rng = np.arange(len(x)), np.random.default_rng(0)
+    paths = [
+        sum(np.exp(2j * np.pi * (1e-4 * np.cos(a) * time + b)) for a, b in rng.uniform(0, 7, (8, 2))) for _ in range(3)
+    ]
+    faded = sum(path * np.roll(x, k) for k, path in enumerate(paths)) / 5 + simulation.gaussian(rng, len(x), 0.01)
+    channels = {"a carrier offset": d * np.exp(0.003j * time), "fading": faded}
+    rows: list[list[object]] = [["channel", "taps", "mccc-cvkw", "ratio"]]
+    for taps in (4, 16, 64):
+        theirs = max(peers.nlms_rates(x, d, taps))
+        for name, moving in channels.items():
+            ours = _ours(x, np.asarray(moving, np.complex64), taps=taps)
+            rows.append([name, taps, ours, ours / theirs])
+    show("Channels that never stand still, MS/s", rows)
+
+
 def filters() -> None:
     x, d = impulsive_system(_SAMPLES)
-    rows: list[list[object]] = [["taps", "liquid NLMS", "GNU Radio NLMS", "mccc-cvkw", "ratio", "rgklms", "ratio"]]
+    rows: list[list[object]] = [
+        ["taps", "liquid NLMS", "GNU Radio NLMS", "mccc-cvkw", "ratio", "given step", "ratio", "rgklms", "ratio"]
+    ]
     with on_core(0):
-        for taps in (1, 3, 11, 16, 37, 64, 200):
-            theirs, default, kernel = (
-                peers.nlms_rates(x, d, taps),
-                _ours(x, d, taps=taps),
-                _ours(x, d, algorithm="rgklms", taps=taps),
-            )
-            rows.append([taps, *theirs, default, default / max(theirs), kernel, kernel / max(theirs)])
-        show("Filters, MS/s, with 1% impulses", rows)
-        turning = (d * np.exp(0.003j * np.arange(_SAMPLES))).astype(np.complex64)
-        show(
-            "A channel that never stands still, MS/s",
-            [[f"{taps} taps", _ours(x, turning, taps=taps)] for taps in (3, 16, 64)],
-        )
+        for taps in (1, 3, 16, 37, 64, 200):
+            theirs = peers.nlms_rates(x, d, taps)
+            ours = [_ours(x, d, taps=taps, **given) for given in ({}, {"step_size": 0.1}, {"algorithm": "rgklms"})]
+            rows.append([taps, *theirs, *(figure for rate in ours for figure in (rate, rate / max(theirs)))])
+        show("Filters on white input with 1% impulses, MS/s", rows)
+        _on_ofdm()
+        _on_moving_channels(x[: _SAMPLES // 4], d[: _SAMPLES // 4])
         short = slice(1 << 16)
         theirs_rls, ours_rls = (
             rate_of(lambda: peers.liquid_rls(x[short], d[short], 16), 1 << 16, 2),
-            _ours(x, d, algorithm="rls-cvkw"),
+            _ours(x, d, algorithm="rls-cvkw", forgetting_factor=0.999),
         )
         show(
             "Recursive filters, 16 taps, MS/s",

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+from scipy.signal import fftconvolve
 
 from steadytap import Filter, Output, simulation
 
@@ -37,3 +38,35 @@ def from_learnt(adaptive):
     snapshot = json.loads(json.dumps(adaptive.snapshot(), allow_nan=False))
     del snapshot["state"]["working"]
     return Filter.restore(snapshot)
+
+
+def response(rng, taps, lead=0):
+    """Random taps of unit energy that fall by 26 dB along their length, after `lead` zeros."""
+    h = simulation.gaussian(rng, taps) * np.exp(-3 * np.arange(taps) / taps)
+    return np.r_[np.zeros(lead), h / np.linalg.norm(h)]
+
+
+def unit(values):
+    return values / np.sqrt(np.mean(np.abs(values) ** 2))
+
+
+def turning(cycles, count):
+    return np.exp(2j * np.pi * cycles * np.arange(count))
+
+
+def echo(rng, x, taps, lead=0):
+    return unit(fftconvolve(x, response(rng, taps, lead))[: len(x)])
+
+
+def noisy(rng, clean):
+    return clean + simulation.gaussian(rng, len(clean), 0.01)
+
+
+def with_clock(x, ppm):
+    """As a recorder with a clock that much faster would have it."""
+    time = np.arange(len(x)) * (1 - 1e-6 * ppm)
+    whole, part = np.floor(time).astype(int), time % 1
+    return sum(
+        x[(whole + k).clip(0, len(x) - 1)] * np.sinc(k - part) * np.cos(np.pi * (k - part) / 24) ** 2
+        for k in range(-11, 13)
+    )

@@ -111,9 +111,10 @@ class Alignment:
         good = np.flatnonzero(covered >= 0.99 * covered.max()) - response.reach
         wanted = int(good[np.abs(good - (response.peak - self._lead)).argmin()])
         delay = self._least_hold(x, d, self._within_limit(wanted), response.peak)
+        was_at_limit, search.at_limit = search.at_limit, wanted != self._within_limit(wanted)
         if search.found and delay == search.delay:
-            return None
-        search.found, search.at_limit, search.wait, search.least_error, search.home = True, False, REVIEW, 1.0, -1.0
+            return Move(delay, keeps_weights=True) if search.at_limit > was_at_limit else None
+        search.found, search.wait, search.least_error, search.home = True, REVIEW, 1.0, -1.0
         return Move(delay, keeps_weights=delay == search.delay)
 
     def follow(self, error_share: float, response: Complexes) -> Move | None:
@@ -128,7 +129,7 @@ class Alignment:
         search.home = centre if search.home < 0 else search.home
         shift = int(centre - search.home)
         # Fading moves the centre too, but then there is still response at the end that would be cut off.
-        if abs(shift) < max(self._lead // 4, 1) or (power[:shift] if shift > 0 else power[shift:]).sum() > 0.01:
+        if abs(shift) < max(self._lead // 4, 1) or (power[:shift] if shift > 0 else power[shift:]).sum() > 0.05:
             return None
         return self.slide(shift)
 

@@ -12,6 +12,8 @@ from steadytap.compiler.blas import single_threaded
 # A lag counts if its power is this many times the median over all lags. Chance gives that to one lag of real signals
 # in a hundred million.
 _SIGNIFICANT = 72.0
+# Below this, the signals are also compared in a way that a carrier offset does not spoil.
+_BEYOND_DOUBT = 500.0
 # Lags below this many times the median, or this share of the peak, are left out of the response.
 _FLOOR, _FAINT = 30.0, 1e-3
 # The spectra are smoothed over this many bins, and flattened only down to _DEEPEST of their mean.
@@ -68,11 +70,25 @@ def _lags(early: Samples, late: Samples, reach: int) -> Doubles:
     return power / (np.median(overlapping) + 1e-30)
 
 
+def _changes(signal: Samples) -> Samples:
+    """Each sample times the conjugate of the one before, in which a carrier offset is only a constant phase."""
+    tamed = _tamed(signal)
+    products = tamed[1:] * tamed[:-1].conj()
+    changes: Samples = products - products.mean(axis=0)
+    return changes
+
+
+def _both_ways(x: Samples, d: Samples, reach: int, latest: int) -> Doubles:
+    before, after = (_lags(early, late[-latest:], reach) for early, late in ((d, x), (x, d)))
+    return np.concatenate([before[:0:-1], after])
+
+
 def find_response(x: Samples, d: Samples, reach: int, latest: int) -> Response | None:
     """From the `latest` samples of each stream and what came before them in the other. `x` has columns."""
-    d = d[:, None]
-    before, after = (_lags(early[-latest - reach :], late[-latest:], reach) for early, late in ((d, x), (x, d)))
-    power = np.r_[before[:0:-1], after]
+    x, d = x[-latest - reach :], d[-latest - reach :, None]
+    power = _both_ways(x, d, reach, latest)
+    if power.max() < _BEYOND_DOUBT:
+        power = max(power, _both_ways(_changes(x), _changes(d), reach, latest), key=np.max)
     if not power.max() > _SIGNIFICANT:
         return None
     return Response(np.where(power > max(_FLOOR, _FAINT * power.max()), power, 0), reach)

@@ -300,7 +300,7 @@ class Predictor:
     def save(self) -> dict[str, Any]:
         alignment, search = self._alignment, self._alignment.search
         # Turned weights are rounded as loading rounds them, or the working memory's checksum would not match.
-        weights = self.weights.astype(np.complex64).astype(np.complex128)
+        weights = self.weights.astype(np.complex64)
         return {
             "filter": save_adaptation(self.core, weights, self._samples_behind_weights),
             "motion": self._automatic.save() if self._automatic else None,

@@ -10,14 +10,14 @@ from steadytap.adaptive.kernels.features import refresh_line
 from steadytap.adaptive.kernels.level import LEVEL_PERIODS
 from steadytap.adaptive.kernels.loop import apply_settings
 from steadytap.adaptive.kernels.state import DIVERGED, NO_EVENT, PERIOD, RESCALED, SMALLEST
-from steadytap.arrays import Complexes
+from steadytap.arrays import Samples
 from steadytap.state.errors import require
 from steadytap.state.learnt import Adaptation
 
 _EVENTS = {None: NO_EVENT, "rescale": RESCALED, "diverged": DIVERGED}
 
 
-def save_adaptation(core: AdaptiveCore, weights: Complexes | None = None, samples: float | None = None) -> Adaptation:
+def save_adaptation(core: AdaptiveCore, weights: Samples | None = None, samples: float | None = None) -> Adaptation:
     """`weights` and the `samples` behind them take the place of the core's own."""
     state, main = core.memory.state, core.memory.main
     measured = state.periods * PERIOD

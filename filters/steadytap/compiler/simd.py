@@ -147,6 +147,17 @@ def _if_below(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> 
     return left(left, left, left, left), generate
 
 
+def _root(typing: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, name = (
+            ir.FunctionType(values[0].type, [values[0].type]),
+            f"llvm.sqrt.v{vector.count}f{vector.element.bitwidth}",
+        )
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+    return vector(vector), generate
+
+
 def _float_bits(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.sitofp(builder.bitcast(values[0], ir.VectorType(ir.IntType(32), vector.count)), values[0].type)
@@ -232,6 +243,7 @@ interleave = cast(_Dealer, _dealer(lambda place, lanes: place // 2 + lanes * (pl
 deinterleave = cast(_Dealer, _dealer(lambda place, lanes: 2 * (place % lanes) + place // lanes))
 #: `then if left < right else otherwise`, in each lane. NaN gives `otherwise`.
 if_below = cast(Callable[[Vector, Vector, Vector, Vector], Vector], intrinsic(_if_below))
+root = cast(Callable[[Vector], Vector], intrinsic(_root))
 #: The bits of each float32, read as a whole number: a rough logarithm, for one instruction.
 float_bits = cast(Callable[[Vector], Vector], intrinsic(_float_bits))
 #: `left * right + addend` in one instruction, on vectors or scalars.

@@ -20,7 +20,7 @@ from steadytap.state.learnt import Motion
 from steadytap.state.working import Parts
 
 # A clock loop that remembers fewer updates than this is following something else, such as fading.
-_SETTLED_CLOCK = 64
+_SETTLED_CLOCK = 128
 
 
 def _block_length(taps: int) -> int:
@@ -62,6 +62,8 @@ def _allocate_partitions(taps: int, frame: int) -> state.Partitions:
         recent=_rows(2 * frame, bins),
         **{name: _rows(2 * count * frame, bins) for name in ("inputs", "weights", "earlier", "probe")},
         variances=_rows(count * frame, bins),
+        excitation=_rows(count * frame, bins),
+        taper=(np.sin(np.pi * (np.arange(bins)[None] + 0.5) / max(bins, 1)) ** 2 / np.sqrt(3 / 8)).astype(np.float32),
         levels=np.zeros(frame),
         scores=_rows(2, bins),
         predictions=_rows(2, bins),
@@ -69,7 +71,7 @@ def _allocate_partitions(taps: int, frame: int) -> state.Partitions:
         error_power=_rows(1, bins),
         frequencies=frequencies,
         neighbours=neighbours,
-        work=_rows(6, bins),
+        work=_rows(8, bins),
     )
 
 
@@ -163,7 +165,7 @@ class AutomaticUpdate:
         """The step and the forgetting factor are those that would remember as much."""
         carrier, clock, config = self.memory.carrier, self.memory.clock, self._core.config
         memory, recursive = self.samples_behind_weights, config.update == "recursive"
-        sees_clock = self._is_long or (self.memory.pace.can_shift and self.memory.pace.mode == state.SOLVING)
+        sees_clock = self.memory.pace.can_shift
         return {
             "step_size": min(config.weight_count / memory, 1.0) if memory and not recursive else None,
             "forgetting_factor": 1 - 1 / max(memory, 2.0) if recursive else None,
@@ -221,7 +223,8 @@ class AutomaticUpdate:
             "tail",
         )
         return {name: getattr(memory, name) for name in (*own, "gradient", "displacement", "coherence")} | {
-            f"partitions.{name}": getattr(partitions, name) for name in (*spectra, "error_power", "predictions")
+            f"partitions.{name}": getattr(partitions, name)
+            for name in (*spectra, "error_power", "predictions", "excitation")
         }
 
     def resume(self) -> bool:

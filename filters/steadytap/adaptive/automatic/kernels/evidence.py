@@ -89,5 +89,5 @@ def follow_horizon(learner: Learner) -> None:
         size = max(unit * sqrt(float(product.real) ** 2 + float(product.imag) ** 2) / 2, 1.0)
         coherence[0, k] = kept * coherence[0, k] + (1 - kept) * unit * product.real / size
         coherence[1, k] = kept * coherence[1, k] + (1 - kept) * unit * product.imag / size
-        if coherence[0, k] ** 2 + coherence[1, k] ** 2 > 0.25:
+        if coherence[0, k] ** 2 + coherence[1, k] ** 2 > 0.25 + 0.75 / learner.pace.segments:
             learner.pace.horizon = _HORIZON_OVER_LAG * lag

@@ -1,20 +1,22 @@
 """Learning a long response: a Kalman filter for each bin of each partition.
 
-With X the inputs' spectra, E that of the block's weighted errors, S its recent power, and P the weights' variances:
+With X the inputs' spectra, A their power without leakage, E the spectrum of the block's weighted errors, S its recent
+power, and P the weights' variances:
 
-    D = sum P |X|^2 + 4 S,    H += 1.5 P conj(X) E / D,    P *= 1 - P |X|^2 / 2 D,    P += drift
+    D = sum P |X|^2 + 4 S,    H += 1.5 P conj(X) E / D,    P *= 1 - P A / 2 D,    P += drift
 
 Each bin sets its own step, so the input's spectrum does not matter, and a wanted signal slows the bins that it is in.
 """
 
-from math import exp
+from math import atan2, exp, pi
 
 from steadytap.adaptive.automatic.kernels.evidence import add_product, conclude
 from steadytap.adaptive.automatic.kernels.fft import forward
-from steadytap.adaptive.automatic.kernels.loops import follow_clock
+from steadytap.adaptive.automatic.kernels.loops import allow_clock, follow_clock
 from steadytap.adaptive.automatic.kernels.partitions import (
     apply_spectra,
     constrain,
+    head_size,
     input_index,
     note_features,
     predict_tail,
@@ -25,39 +27,58 @@ from steadytap.adaptive.automatic.kernels.state import PREDICTION, SCORE, Learne
 from steadytap.adaptive.kernels.state import PERIOD
 from steadytap.compiler.jit import inline, routine
 from steadytap.compiler.scalar import clamp
-from steadytap.compiler.simd import WIDE, f32, fma, larger, load_wide, splat_wide, store, total
+from steadytap.compiler.simd import WIDE, f32, fma, if_below, larger, load_wide, splat_wide, store, total
 
 # Rows of `work`, after the two that the partitions use.
-_ERROR, _DENOMINATOR, _POWER = 2, 4, 5
+_ERROR, _DENOMINATOR, _POWER, _SLOPE = 2, 4, 5, 6
 # The bins of neighbouring partitions are not independent, as the equations take them to be. These factors make up for
 # it on speech in real rooms, and cost white input nothing. With 1 and 2 they would be the plain Kalman filter's.
 _GAIN, _NOISE_WEIGHT = 1.5, 4.0
+# A block's errors leak into all bins, so D is raised by this share of its mean.
+_FLOOR = 0.3
 _ERROR_SMOOTHING = 0.3
 # Beside the first, this many partitions are cut to their length after each block.
 _CONSTRAINED = 2
 # At first, a response is expected to fall by this many nepers of power along its length.
 _DECAY = 4.0
 # The drift, as a share of the weights' power that they gain in variance with each sample.
-FIRST_DRIFT, _LEAST_DRIFT, _MOST_DRIFT = 2e-6, 1e-12, 4e-4
+FIRST_DRIFT, _LEAST_DRIFT = 2e-6, 1e-14
+# Within one length of the response, the drift is at most this many times the share of the reference that is left.
+_FASTEST, _UNCANCELLED = 2.0, 0.05
+# Input this far below its mean is a pause, in which the weights are taken to stand still.
+_PAUSE = 0.01
 # Most of the drift goes to the bins in proportion to their power, and this share to all alike.
 _EVEN_DRIFT = 0.1
+# Cutting a partition to its length spreads about this share of each move over all bins. That matters to those whose
+# variance is below this share of the mean: the bins inside the band of a signal that does not fill it.
+_SPREAD, _CERTAIN = 0.1, 0.3
 # The log of the drift moves this far for each standard deviation of evidence.
 _DRIFT_STEP = 0.3
+_HARMFUL = 1.3
+# In radians a window: a turn that changes less than the first is steady, and one below the second needs no loop.
+_STEADY_TURN, _LEAST_TURN = 0.05, 0.01
+_STEADY_MEMORY = 4096.0
 _SHORTEST_WINDOW = 16
+
+
+@inline
+def _level_of(learner: Learner, channel: int) -> float:
+    """A channel's power. The weak features of a nonlinear map are weak because they should matter little."""
+    settings, levels = learner.core.settings, learner.partitions.levels
+    return float(
+        max(
+            levels[channel], (1e-6 if settings.scale_free else 1e-2) * learner.pace.mean_power / settings.weights, 1e-30
+        )
+    )
 
 
 @routine
 def _expect_error(learner: Learner, power: float, at_least: bool) -> None:
     """Set the variances to those of weights that cause errors of this power."""
     parts, frame, count = learner.partitions, learner.core.settings.frame, learner.partitions.layout.count
-    shares, loudest = 0.0, 0.0
-    for partition in range(count):
-        shares += exp(-_DECAY * partition / count) * frame
-    for channel in range(frame):
-        loudest = max(loudest, parts.levels[channel])
+    shares = frame * (1 - exp(-_DECAY)) / (1 - exp(-_DECAY / count))
     for row in range(count * frame):
-        # Weak features of a nonlinear map are weak because they should matter little.
-        level = max(parts.levels[row % frame], (1e-6 if learner.core.settings.scale_free else 1e-2) * loudest, 1e-30)
+        level = _level_of(learner, row % frame)
         variance = splat_wide(f32(clamp(power * exp(-_DECAY * (row // frame) / count) / (shares * level), 1e-36, 1e36)))
         for k in range(0, parts.variances.shape[1], WIDE):
             store(
@@ -84,7 +105,7 @@ def _follow_levels(learner: Learner) -> float:
 
 @inline
 def _weigh_bins(learner: Learner, newest: int) -> float:
-    """Find D, and leave E / D in place of E. Returns the share of D that the weights' variance makes up."""
+    """Find D, and leave E / D in place of E. Returns the variances' share of D, where the input is."""
     parts, work, frame, bins = (
         learner.partitions,
         learner.partitions.work,
@@ -111,16 +132,20 @@ def _weigh_bins(learner: Learner, newest: int) -> float:
                 k,
                 fma(load_wide(parts.variances, row, k), fma(real, real, imag * imag), load_wide(work, _DENOMINATOR, k)),
             )
-    doubts = wholes = splat_wide(f32(0))
+    doubts = wholes = heard = splat_wide(f32(0))
     for k in range(0, bins, WIDE):
         doubt = load_wide(work, _DENOMINATOR, k)
         whole = fma(splat_wide(f32(_NOISE_WEIGHT)), load_wide(parts.error_power, 0, k), doubt + splat_wide(f32(1e-36)))
-        reciprocal = splat_wide(f32(1)) / whole
+        store(work, _DENOMINATOR, k, whole)
+        power = load_wide(parts.excitation, input_index(learner, newest, 0), k)
+        doubts, wholes, heard = fma(power, doubt / whole, doubts), wholes + whole, heard + power
+    floor = splat_wide(total(wholes) * f32(_FLOOR / bins))
+    for k in range(0, bins, WIDE):
+        reciprocal = splat_wide(f32(1)) / (load_wide(work, _DENOMINATOR, k) + floor)
         store(work, _DENOMINATOR, k, reciprocal)
         store(work, _ERROR, k, load_wide(work, _ERROR, k) * reciprocal)
         store(work, _ERROR + 1, k, load_wide(work, _ERROR + 1, k) * reciprocal)
-        doubts, wholes = doubts + doubt, wholes + whole
-    return float(total(doubts)) / total(wholes)
+    return float(total(doubts)) / total(heard) if total(heard) > 0 else 0.0
 
 
 @inline
@@ -140,14 +165,34 @@ def _try_probe(learner: Learner, newest: int) -> None:
 def _compare_with_delay(learner: Learner) -> None:
     """The clock loop's error, with each bin counting by its own noise. In speech, a few bins would otherwise decide."""
     parts, work = learner.partitions, learner.partitions.work
+    block, half = parts.layout.block, f32(0.5)
+    for part in range(2):
+        work[part] = 0
+        before, after, slope = (
+            parts.predictions[part, block:],
+            parts.predictions[part, block + 2 :],
+            work[part, block + 1 :],
+        )
+        for k in range(len(after)):
+            slope[k] = half * (before[k] - after[k])
+    forward(parts.transform, work[:2], work[_SLOPE : _SLOPE + 2])
     forward(parts.transform, parts.predictions, work[:2])
     delayed = energy = turned = turn_energy = overlap = splat_wide(f32(0))
     for k in range(0, work.shape[1], WIDE):
-        real, imag, frequency = load_wide(work, 0, k), load_wide(work, 1, k), load_wide(parts.frequencies, 0, k)
-        turn = fma(real, load_wide(work, _ERROR + 1, k), -(imag * load_wide(work, _ERROR, k)))
-        power = fma(real, real, imag * imag) * load_wide(work, _DENOMINATOR, k)
-        delayed, turned, turn_energy = fma(-frequency, turn, delayed), turned + turn, turn_energy + power
-        energy, overlap = fma(frequency * frequency, power, energy), fma(-frequency, power, overlap)
+        y_real, y_imag = load_wide(work, 0, k), load_wide(work, 1, k)
+        s_real, s_imag = load_wide(work, _SLOPE, k), load_wide(work, _SLOPE + 1, k)
+        e_real, e_imag, weight = (
+            load_wide(work, _ERROR, k),
+            load_wide(work, _ERROR + 1, k),
+            load_wide(work, _DENOMINATOR, k),
+        )
+        delayed, turned = (
+            fma(s_real, e_real, fma(s_imag, e_imag, delayed)),
+            fma(y_real, e_imag, fma(-y_imag, e_real, turned)),
+        )
+        energy = fma(weight, fma(s_real, s_real, s_imag * s_imag), energy)
+        turn_energy = fma(weight, fma(y_real, y_real, y_imag * y_imag), turn_energy)
+        overlap = fma(weight, fma(y_real, s_imag, -(y_imag * s_real)), overlap)
     if total(turn_energy) > 0:
         sums = total(delayed), total(energy), total(turned), total(turn_energy), total(overlap)
         follow_clock(learner, parts.layout.block, *sums)
@@ -155,39 +200,44 @@ def _compare_with_delay(learner: Learner) -> None:
 
 @inline
 def _move_weights(learner: Learner, newest: int) -> None:
-    parts, work, frame, progress = (
-        learner.partitions,
-        learner.partitions.work,
-        learner.core.settings.frame,
-        learner.partitions.progress,
+    core, parts, progress = learner.core, learner.partitions, learner.partitions.progress
+    work, frame, block = parts.work, core.settings.frame, parts.layout.block
+    paused = core.main.feature_energy < _PAUSE * learner.pace.mean_power * core.main.count
+    drift, rows = 0.0 if paused else learner.pace.drift * block, parts.layout.count * frame
+    own = splat_wide(f32((1 - _EVEN_DRIFT) * drift))
+    even = splat_wide(f32(_EVEN_DRIFT * drift * progress.weight_power + 1e-36))
+    spread, certain = splat_wide(f32(_SPREAD * progress.move_power)), splat_wide(f32(_CERTAIN * progress.variance))
+    shrink, reference = (
+        splat_wide(f32(-0.5 * progress.known / block)),
+        max(core.state.calm_reference_power, progress.reference_power),
     )
-    drift, rows = learner.pace.drift * parts.layout.block, parts.layout.count * frame
-    own, even = (
-        splat_wide(f32((1 - _EVEN_DRIFT) * drift)),
-        splat_wide(f32(max(_EVEN_DRIFT * drift * progress.weight_power, 1e-36))),
-    )
-    shrink, gain, powers = (
-        splat_wide(f32(-0.5 * progress.known / parts.layout.block)),
-        splat_wide(f32(_GAIN)),
-        splat_wide(f32(0)),
-    )
+    zero = powers = moves = variances = splat_wide(f32(0))
     for row in range(rows):
-        x, h = (
-            spectrum(parts.inputs, input_index(learner, newest, row // frame) + row % frame),
-            spectrum(parts.weights, row),
-        )
+        source = input_index(learner, newest, row // frame) + row % frame
+        x, h = spectrum(parts.inputs, source), spectrum(parts.weights, row)
+        loudest = splat_wide(f32(min(reference / _level_of(learner, row % frame), 1e36)))
         for k in range(0, work.shape[1], WIDE):
             x_real, x_imag, variance = load_wide(x, 0, k), load_wide(x, 1, k), load_wide(parts.variances, row, k)
-            e_real, e_imag, step = load_wide(work, _ERROR, k), load_wide(work, _ERROR + 1, k), gain * variance
-            real = fma(step, fma(x_real, e_real, x_imag * e_imag), load_wide(h, 0, k))
-            imag = fma(step, fma(x_real, e_imag, -(x_imag * e_real)), load_wide(h, 1, k))
+            e_real, e_imag, step = (
+                load_wide(work, _ERROR, k),
+                load_wide(work, _ERROR + 1, k),
+                splat_wide(f32(_GAIN)) * variance,
+            )
+            real, imag = step * fma(x_real, e_real, x_imag * e_imag), step * fma(x_real, e_imag, -(x_imag * e_real))
+            moves = moves + fma(real, real, imag * imag)
+            real, imag = real + load_wide(h, 0, k), imag + load_wide(h, 1, k)
             store(h, 0, k, real)
             store(h, 1, k, imag)
-            learnt = variance * fma(x_real, x_real, x_imag * x_imag) * load_wide(work, _DENOMINATOR, k)
+            learnt = variance * load_wide(parts.excitation, source, k) * load_wide(work, _DENOMINATOR, k)
             power = fma(real, real, imag * imag)
-            store(parts.variances, row, k, fma(shrink * learnt, variance, variance) + fma(own, power, even))
-            powers = powers + power
-    progress.weight_power = total(powers) / (rows * work.shape[1])
+            # In a bin that the input does not excite, noise and drift would feed each other without these two limits.
+            gained = if_below(variance, loudest, fma(own, if_below(power, loudest, power, loudest), even), zero)
+            variance = fma(shrink * learnt, variance, variance) + gained + if_below(variance, certain, spread, zero)
+            store(parts.variances, row, k, variance)
+            powers, variances = powers + power, variances + variance
+    bins = rows * work.shape[1]
+    progress.weight_power, progress.move_power = total(powers) / bins, total(moves) / bins
+    progress.variance = total(variances) / bins
 
 
 @inline
@@ -216,13 +266,55 @@ def mark_weights(learner: Learner) -> None:
 
 
 @inline
+def _check_carrier(learner: Learner, newest: int) -> None:
+    """Take a steady carrier offset from how far the loop and the weights have turned together.
+
+    The loop weighs the errors otherwise than the weights do, and could turn for ever while they turn back.
+    """
+    parts, carrier, progress, frame = (
+        learner.partitions,
+        learner.carrier,
+        learner.partitions.progress,
+        learner.core.settings.frame,
+    )
+    along = across = splat_wide(f32(0))
+    for row in range(len(parts.variances)):
+        now, before = spectrum(parts.weights, row), spectrum(parts.earlier, row)
+        for k in range(0, now.shape[1], WIDE):
+            power = load_wide(parts.excitation, input_index(learner, newest, row // frame) + row % frame, k)
+            real, imag = load_wide(before, 0, k) * power, load_wide(before, 1, k) * power
+            along = fma(real, load_wide(now, 0, k), fma(imag, load_wide(now, 1, k), along))
+            across = fma(real, load_wide(now, 1, k), fma(-imag, load_wide(now, 0, k), across))
+    samples = learner.core.state.outputs - progress.judged
+    turn = carrier.travelled + clamp(atan2(float(total(across)), float(total(along))), -pi, pi)
+    change = abs(turn - progress.turn)
+    carrier.is_steady, carrier.travelled, progress.turn, progress.judged = (
+        change < _STEADY_TURN,
+        0.0,
+        turn,
+        learner.core.state.outputs,
+    )
+    if carrier.is_steady and (carrier.memory > 0 or abs(turn) > max(2 * change, _LEAST_TURN)):
+        carrier.rate += (turn / max(samples, 1) - carrier.rate) / 2
+        carrier.memory = max(carrier.memory, _STEADY_MEMORY)
+
+
+@inline
 def _judge_window(learner: Learner) -> None:
-    pace = learner.pace
+    pace, state, parts = learner.pace, learner.core.state, learner.partitions
     score, share = conclude(learner.evidence)
-    pace.drift = clamp(pace.drift * exp(_DRIFT_STEP * score), _LEAST_DRIFT, _MOST_DRIFT)
+    pace.drift = pace.drift * exp(_DRIFT_STEP * score)
+    # No wanted signal makes the errors larger than the reference.
+    share = 1.0 if state.calm_error_power > _HARMFUL * state.calm_reference_power else share
     if share > 0:
         _expect_error(learner, min(4 * share, 1.0) * pace.noise, True)
         pace.drift = max(pace.drift, FIRST_DRIFT * min(4 * share, 1.0))
+    # More would only add noise, since the step is then as large as it can be.
+    left = (state.calm_error_power + 1e-60) / (state.calm_reference_power + 1e-60)
+    pace.drift = clamp(
+        pace.drift, _LEAST_DRIFT, _FASTEST * min(left, _UNCANCELLED) / (parts.layout.count * parts.layout.block)
+    )
+    allow_clock(learner, head_size(learner), parts.progress.weight_power * len(parts.variances), False)
     mark_weights(learner)
 
 
@@ -235,7 +327,7 @@ def _start_block(learner: Learner) -> None:
         for channel in range(frame):
             parts.levels[channel] = max(parts.levels[channel], learner.core.state.feature_power / weights)
         _expect_error(learner, min(2 * weights / pace.seeded_memory, 1.0) * pace.noise, False)
-        progress.blocks = parts.layout.count
+        progress.blocks, pace.inflow = 4 * parts.layout.count, min(weights / pace.seeded_memory, 1.0)
         pace.seeded_memory = 0.0
     progress.blocks += 1
     if progress.blocks <= parts.layout.count:
@@ -248,15 +340,20 @@ def _start_block(learner: Learner) -> None:
 def _learn_block(learner: Learner, newest: int) -> None:
     parts, evidence, count = learner.partitions, learner.evidence, learner.partitions.layout.count
     step = _weigh_bins(learner, newest) * _GAIN / 2
-    learner.pace.inflow, learner.pace.information = step, float(learner.core.settings.weights)
+    # Their ratio is the memory of a normalized update with that step.
+    learner.pace.information = float(learner.core.settings.weights)
+    learner.pace.inflow += (step - learner.pace.inflow) / min(parts.progress.blocks, 4 * count) if step > 0 else 0.0
     # Speech stays like itself for about as long as a room's response lasts, which no short measure of it shows.
     horizon = max(count * parts.layout.block, learner.pace.horizon)
     if evidence.elapsed >= horizon:
         _try_probe(learner, newest)
     evidence.elapsed += parts.layout.block
-    _compare_with_delay(learner)
+    if learner.pace.can_shift:
+        _compare_with_delay(learner)
     _move_weights(learner, newest)
     if evidence.elapsed >= horizon + max(horizon, _SHORTEST_WINDOW * parts.layout.block):
+        if parts.progress.is_complex:
+            _check_carrier(learner, newest)
         _judge_window(learner)
 
 

@@ -28,6 +28,7 @@ _CARRIER_MEMORY, _CLOCK_MEMORY = 4.0, 16.0
 _FASTEST_CARRIER, _FASTEST_CLOCK = 2 * pi / PERIOD, 1e-3
 # The mean turn between updates, over this many, counts at this length, once the phase has slipped so many cycles.
 _PULL_IN_UPDATES, _STEADY_TURN, _SLIPS = 16, 0.7, 2.5
+_END_SHARE = 0.02
 #: The clock moves the weights by a differentiator that reaches this many taps each way.
 REACH = 8
 _DIFFERENTIATOR = tuple(f32((-1) ** (k + 1) / k * cos(pi * k / (2 * REACH + 2)) ** 2) for k in range(1, REACH + 1))
@@ -60,6 +61,7 @@ def _update(loop: TrackingLoop, shortest: float, fastest: float) -> None:
     loop.run -= clamp(loop.run, -_ALLOWANCE, _ALLOWANCE)
     loop.run_product, loop.run_energy = loop.run_product + product, loop.run_energy + energy
     loop.run_length += 1
+    loop.run = 0.0 if loop.is_steady else loop.run
     if abs(loop.run) > (_PERSISTENT if loop.memory > 0 else max(_PERSISTENT, _FIRST_RUN / elapsed)):
         fitting = 8 * loop.variance * loop.run_length * loop.run_energy / (loop.run_product**2 + 1e-300)
         loop.memory = clamp(min(fitting, loop.memory / 2 if loop.memory > 0 else inf), shortest, 1e9)
@@ -70,14 +72,15 @@ def _update(loop: TrackingLoop, shortest: float, fastest: float) -> None:
         loop.usual_energy = max(loop.usual_energy + (energy - loop.usual_energy) / max(memory, 32.0), 1e-300)
         error = product / max(energy, loop.usual_energy)
         loop.memory += min(energy / loop.usual_energy, 1.0) / 2
-        loop.position += (4 * memory - 2) / (memory * (memory + 1)) * error
+        step = (4 * memory - 2) / (memory * (memory + 1)) * error
+        loop.position, loop.travelled = loop.position + step, loop.travelled + step
         loop.rate = clamp(loop.rate + 6 / (memory * (memory + 1)) * error / elapsed, -fastest, fastest)
 
 
 @routine
 def follow_loops(learner: Learner) -> None:
     """Compare the period's errors with what a turn, and a delay, would add to its predictions."""
-    period, carrier = learner.period, learner.carrier
+    period = learner.period
     energy = in_phase = turned = slope_energy = slope_turned = delayed = splat_wide(f32(0))
     unit = splat_wide(f32(1 / sqrt(learner.pace.noise)))
     for k in range(0, PERIOD, WIDE):
@@ -98,10 +101,18 @@ def follow_loops(learner: Learner) -> None:
     slope, whole = learner.pace.slope, float(total(energy))
     if not whole > 0:
         return
-    carrier.product += total(turned)
-    carrier.in_phase += total(in_phase)
-    carrier.energy += slope * whole
-    carrier.elapsed += PERIOD
+    _follow_carrier(learner, total(turned), total(in_phase), slope * whole)
+    if learner.pace.can_shift and learner.pace.mode != PARTITIONED:
+        sums = total(delayed), slope * total(slope_energy), total(turned), slope * whole, slope * total(slope_turned)
+        follow_clock(learner, PERIOD, *sums)
+
+
+@inline
+def _follow_carrier(learner: Learner, turned: float, in_phase: float, energy: float) -> None:
+    """From the errors' products with the predictions, across and along them, and the predictions' energy."""
+    carrier = learner.carrier
+    carrier.product, carrier.in_phase = carrier.product + turned, carrier.in_phase + in_phase
+    carrier.energy, carrier.elapsed = carrier.energy + energy, carrier.elapsed + PERIOD
     if carrier.elapsed >= max(learner.pace.horizon, learner.partitions.layout.block):
         if abs(carrier.product) + abs(carrier.in_phase) > 0.1 * carrier.energy:
             if learner.pace.horizon <= PERIOD:
@@ -109,9 +120,6 @@ def follow_loops(learner: Learner) -> None:
             carrier.product = carrier.energy * atan2(carrier.product, carrier.energy + carrier.in_phase)
         # Only a model can have given the loop a faster carrier than it could find.
         _update(carrier, _CARRIER_MEMORY, pi if abs(carrier.rate) > _FASTEST_CARRIER else _FASTEST_CARRIER)
-    if learner.pace.mode != PARTITIONED and learner.pace.can_shift:
-        sums = total(delayed), slope * total(slope_energy), total(turned), slope * whole, slope * total(slope_turned)
-        follow_clock(learner, PERIOD, *sums)
 
 
 @inline
@@ -151,6 +159,22 @@ def follow_clock(
     clock.elapsed += samples
     if clock.elapsed >= learner.pace.horizon:
         _update(clock, _CLOCK_MEMORY, _FASTEST_CLOCK)
+
+
+@routine
+def allow_clock(learner: Learner, size: int, whole: float, both_ends: bool) -> None:
+    """Shifting a response that reaches the end of the taps is no delay of it, and the loop would pull against the
+    weights. A narrow signal hardly shows a delay. In both cases the weights follow a clock as they do any change.
+
+    `whole` is the energy of the response, whose newest `size` weights are the held ones.
+    """
+    frame, ends = learner.core.settings.frame, 0.0
+    for k in range(size):
+        if k >= size - frame or (both_ends and k < frame):
+            ends += float(learner.held[0, k]) ** 2 + float(learner.held[1, k]) ** 2
+    learner.pace.can_shift = ends < _END_SHARE * whole and not (both_ends and learner.pace.horizon > 2 * PERIOD)
+    if not learner.pace.can_shift:
+        learner.clock.rate = learner.clock.memory = 0.0
 
 
 @routine

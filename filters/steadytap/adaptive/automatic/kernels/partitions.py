@@ -10,12 +10,21 @@ from steadytap.adaptive.automatic.kernels.state import Learner
 from steadytap.adaptive.kernels.state import PERIOD
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine, view
-from steadytap.compiler.simd import WIDE, f32, fma, load_wide, store
+from steadytap.compiler.simd import WIDE, Vector, f32, fma, if_below, load_wide, splat_wide, store
+
+# A little of the leakage counts as excitation, so that bins which hold nothing else also come to rest.
+_LEAKAGE_COUNTS = 0.1
 
 
 @view
 def spectrum(rows: Floats, index: int) -> Floats:
     return rows[2 * index : 2 * index + 2]
+
+
+@inline
+def power_at(spectrum: Floats, k: int) -> Vector:
+    real, imag = load_wide(spectrum, 0, k), load_wide(spectrum, 1, k)
+    return fma(real, real, imag * imag)
 
 
 @inline
@@ -47,11 +56,25 @@ def note_features(learner: Learner, first: int) -> None:
 
 @routine
 def transform_block(learner: Learner, number: int) -> None:
-    """Put the spectra of the block that has just ended into the ring."""
+    """Put the spectra of the block that has just ended into the ring.
+
+    A bin outside the signal's band holds mostly what the block's edges leak into it, which teaches nothing. So its
+    excitation is measured through a taper.
+    """
     parts, block = learner.partitions, learner.partitions.layout.block
     for channel in range(learner.core.settings.frame):
         recent = spectrum(parts.recent, channel)
-        forward(parts.transform, recent, spectrum(parts.inputs, input_index(learner, number, 0) + channel))
+        row = input_index(learner, number, 0) + channel
+        plain, faded, tapered = spectrum(parts.inputs, row), parts.work[:2], parts.work[2:4]
+        forward(parts.transform, recent, plain)
+        for part in range(2):
+            for k in range(0, 2 * block, WIDE):
+                store(faded, part, k, load_wide(recent, part, k) * load_wide(parts.taper, 0, k))
+        forward(parts.transform, faded, tapered)
+        for k in range(0, 2 * block, WIDE):
+            power = power_at(plain, k)
+            own = fma(splat_wide(f32(_LEAKAGE_COUNTS)), power, power_at(tapered, k))
+            store(parts.excitation, row, k, if_below(own, power, own, power))
         for part in range(2):
             for k in range(0, block, WIDE):
                 store(recent, part, k, load_wide(recent, part, block + k))

@@ -110,7 +110,8 @@ def _adopt(learner: Learner) -> None:
     pace.mean_power, pace.periods = core.state.feature_power, core.state.periods
     set_rotation(learner)
     if pace.mode == PARTITIONED:
-        parts.progress.blocks = 0
+        parts.progress.blocks, parts.progress.move_power = 0, 0.0
+        parts.progress.judged, learner.carrier.travelled = core.state.outputs, 0.0
         for k in range(core.weights.shape[1]):
             parts.progress.is_complex |= core.weights[1, k] != 0
         parts.weights[:] = 0
@@ -207,6 +208,7 @@ def _end_period(learner: Learner) -> None:
         skip_period(learner, first)
     if learner.carrier.memory > 0:
         learner.carrier.position += learner.carrier.rate * PERIOD
+        learner.carrier.travelled += learner.carrier.rate * PERIOD
         set_rotation(learner)
     if count > 0 and _is_onset(learner):
         _start_over(learner)

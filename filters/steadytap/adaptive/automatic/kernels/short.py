@@ -11,11 +11,13 @@ from steadytap.adaptive.automatic.kernels.least_squares import (
     prior_variance,
     solve,
 )
-from steadytap.adaptive.automatic.kernels.loops import delay_weights
+from steadytap.adaptive.automatic.kernels.loops import allow_clock, delay_weights
 from steadytap.adaptive.automatic.kernels.products import convolve, window_end
 from steadytap.adaptive.automatic.kernels.state import (
     COUNTS,
+    LONGEST_HORIZON,
     PROBE,
+    ROTATION,
     SCORE,
     SHORTEST_HORIZON,
     SOLVING,
@@ -26,8 +28,8 @@ from steadytap.adaptive.automatic.kernels.state import (
 from steadytap.adaptive.kernels.recursive import add_variance, is_restarted, restart_inverse, tend_inverse
 from steadytap.adaptive.kernels.state import PERIOD
 from steadytap.compiler.jit import inline, routine
-from steadytap.compiler.scalar import clamp
-from steadytap.compiler.simd import LANES, fma, load, total
+from steadytap.compiler.scalar import clamp, power_of
+from steadytap.compiler.simd import LANES, WIDE, f32, fma, load, load_wide, splat_wide, total
 
 # With a shorter memory than this, blocks would lag too much, and the Kalman filter takes over.
 _SHORTEST_MEMORY, _HYSTERESIS = 256.0, 1.5
@@ -44,7 +46,7 @@ _LONGEST_WINDOW = 1024
 _GOLDEN = (sqrt(5) - 1) / 2
 # The clock's shift is made in steps of about this many samples.
 _CLOCK_STEP = 0.002
-_END_SHARE = 0.03
+_NARROW = 0.5
 # The first samples met a wide kernel, and so count this many times less than later ones.
 _FIRST_DOUBT = 2.0
 
@@ -64,8 +66,27 @@ def copy_weights(learner: Learner, to_core: bool) -> None:
 
 @inline
 def _stretch(learner: Learner) -> int:
-    """After a wanted tone, the probe is a narrow filter, and its output stays like itself for the filter's length."""
-    return max(learner.pace.horizon, learner.core.settings.memory)
+    """Beside a narrow wanted signal the probe is a narrow filter, whose output stays like itself for all its length."""
+    memory = learner.core.settings.memory
+    return max(learner.pace.horizon, memory if learner.evidence.narrowness > _NARROW else min(memory, WIDE))
+
+
+@inline
+def _follow_narrowness(learner: Learner) -> None:
+    """How much the errors are like themselves some samples later. Two lags, since a real tone can miss one."""
+    period, evidence, likeness = learner.period, learner.evidence, 0.0
+    real, imag = load_wide(period, SCORE, WIDE), load_wide(period, SCORE + 1, WIDE)
+    unit = splat_wide(f32(1 / learner.pace.noise))
+    for at in (0, 5):
+        before_real, before_imag = load_wide(period, SCORE, at) * unit, load_wide(period, SCORE + 1, at) * unit
+        product = complex(
+            total(fma(real, before_real, imag * before_imag)), total(fma(imag, before_real, -(real * before_imag)))
+        )
+        energies = total(fma(real, real, imag * imag) * unit) * total(
+            fma(before_real, before_real, before_imag * before_imag) / unit
+        )
+        likeness = max(likeness, power_of(product) / (energies + 1e-30))
+    evidence.narrowness += (min(likeness, 1.0) - evidence.narrowness) / 4
 
 
 @inline
@@ -76,6 +97,8 @@ def _try_probe(learner: Learner, first: int) -> None:
         evidence.elapsed > 256 + 4 * pace.horizon and first % (4 * PERIOD)
     ):
         return
+    if learner.core.settings.memory > WIDE:
+        _follow_narrowness(learner)
     convolve(learner.core, first, learner.probe, learner.core.settings.weights, period, PROBE)
     for k in range(max(pace.horizon - evidence.elapsed, 0), PERIOD, LANES):
         real, imag = load(period, PROBE, k), load(period, PROBE + 1, k)
@@ -151,15 +174,19 @@ def plan_window(learner: Learner) -> None:
 
 
 @inline
-def _can_shift(learner: Learner) -> bool:
-    """Whether the clock loop may run. A narrow signal hardly shows a delay, and shifting a response that reaches
-    the end of the taps is no delay of it. The weights then follow a clock as they do any other change.
-    """
-    size, frame, whole, ends = learner.core.settings.weights, learner.core.settings.frame, 0.0, 0.0
-    for k in range(size):
-        power = float(learner.held[0, k]) ** 2 + float(learner.held[1, k]) ** 2
-        whole, ends = whole + power, ends + (0.0 if frame <= k < size - frame else power)
-    return learner.pace.horizon <= 2 * PERIOD and ends < _END_SHARE * whole
+def _take_out_constant(learner: Learner) -> None:
+    """The weights would have to chase a constant round against the carrier. In the offset it stands still."""
+    core, settings, constant = learner.core, learner.core.settings, 0j
+    feature = core.coefficients[len(core.coefficients) - 1]
+    for k in range(core.weights.shape[1] - 1, core.weights.shape[1] - 1 - settings.weights, -settings.channels):
+        constant += complex(core.weights[0, k], core.weights[1, k]) * feature
+        core.weights[0, k] = core.weights[1, k] = 0
+    constant *= complex(learner.period[ROTATION, PERIOD - 1], learner.period[ROTATION + 1, PERIOD - 1])
+    offset = learner.offset
+    offset.real, offset.imag = (
+        clamp(offset.real + constant.real, -1e18, 1e18),
+        clamp(offset.imag + constant.imag, -1e18, 1e18),
+    )
 
 
 @inline
@@ -173,14 +200,17 @@ def _judge_window(learner: Learner, alarm: bool) -> None:
     if share > 0:
         _follow_jump(learner, share)
     fastest = (_FASTEST / core.settings.weights) ** 2 * pace.tracker_noise / (pace.inflow * pace.noise)
-    # A memory shorter than the horizon could not be told from cancelling a wanted signal.
-    fastest = min(fastest, 1 / (pace.inflow * max(pace.horizon - 2.0 * SHORTEST_HORIZON, 1e-3) ** 2))
+    # The narrower the input, the less a short memory can be told from cancelling a wanted signal.
+    fastest = min(fastest, 1 / (pace.inflow * (pace.horizon**2 / LONGEST_HORIZON) ** 2))
     pace.drift = min(pace.drift, fastest) if pace.drift * pace.inflow > 1e-18 else 0.0
     if tracking:
+        if core.settings.constant and learner.carrier.memory > 0:
+            _take_out_constant(learner)
         copy_weights(learner, False)
-    pace.can_shift = _can_shift(learner)
-    if not pace.can_shift:
-        learner.clock.rate = learner.clock.memory = 0.0
+    energy = 0.0
+    for k in range(core.settings.weights):
+        energy += float(learner.held[0, k]) ** 2 + float(learner.held[1, k]) ** 2
+    allow_clock(learner, core.settings.weights, energy, True)
     _set_probe(learner, exp(-elapsed * sqrt(pace.drift * pace.inflow)) if tracking and not alarm else 0.0)
     plan_window(learner)
 

@@ -65,6 +65,7 @@ class Evidence(Record):
     product: float
     stretch: int
     stretches: int
+    narrowness: Positive  # of the errors: near 1 for a tone
     windows: int
     glances: int  # short windows since the last long one
     products: float
@@ -102,6 +103,8 @@ class TrackingLoop(Record):
     usual_energy: Positive
     variance: Positive  # of the normalized error: 1 for white noise
     last_normalized: float
+    is_steady: bool  # the rate is known from elsewhere, so the errors may not speed the loop up
+    travelled: float  # since a long filter last looked
     # The carrier's last error as a unit vector, and the mean turn from one to the next.
     last_real: float
     last_imag: float
@@ -137,6 +140,10 @@ class Progress(Record):
     reference_energy: Positive  # of the present block
     reference_power: Positive
     weight_power: Positive  # the mean over all bins
+    move_power: Positive  # likewise, of their last move
+    variance: Positive  # likewise
+    judged: int  # the output at which the last window ended
+    turn: float  # of the whole response over the last window, in radians
     is_complex: bool
 
 
@@ -153,6 +160,8 @@ class Partitions(Bundle):
     transform: Transform
     recent: Floats  # [channel, part]: the previous block of features, and the present one
     inputs: Floats  # the spectra of the latest blocks, as a ring
+    excitation: Floats  # their power, without leakage
+    taper: Floats
     weights: Floats
     earlier: Floats  # the weights at the start of the window
     probe: Floats
