@@ -287,3 +287,21 @@ def test_settings_do_what_they_say(rng):
     retuned.process(x, d)
     retuned.retune(kernel_width=None)
     assert 0.005 < retuned.process(x, d).kernel_width[-1] < 0.02
+
+
+def test_a_polynomial_of_high_order_learns_a_saturated_amplifier(rng):
+    x = simulation.ofdm(rng, 60_000)
+    d = unit(x / (1 + np.abs(1.2 * x) ** 4) ** 0.25) + simulation.gaussian(rng, len(x), 0.003)
+    error = Filter(features="polynomial", order=8, taps=2, cross_degree=5, cross_lags=3).process(x, d).error
+    assert late_db(error) < -35 and np.median(np.abs(error[30_000:])) < 0.005
+
+
+@pytest.mark.parametrize("settings", [{"taps": 4}, {"taps": 4, "algorithm": "rgklms"}, {"taps": 200}], ids=str)
+@pytest.mark.parametrize("doppler", [0, 1e-3])
+def test_no_prediction_knows_its_own_reference(rng, settings, doppler):
+    x = simulation.gaussian(rng, 6000)
+    d = noisy(rng, fading(rng, x, doppler))
+    whole = Filter(**settings).process(x, d).prediction
+    for cut in (10, 5000, 5055):
+        changed = Filter(**settings).process(x, np.where(np.arange(6000) < cut, d, -d)).prediction
+        assert np.array_equal(changed[: cut + 1], whole[: cut + 1]) and changed[-1] != whole[-1]

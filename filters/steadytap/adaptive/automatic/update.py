@@ -81,7 +81,7 @@ def _allocate(core: AdaptiveCore) -> state.Learner:
     size = taps * frame * short
     # The errors, and each feature of a frame, are correlated with the features two at a time.
     signals = 4 * (frame // 2 + 1) if short else 2
-    period, solution = _rows(state.SCORE + signals, PERIOD), _exact_rows(3, max(size, 2 * LANES))
+    period, solution = _rows(state.SCORE + signals, PERIOD), _exact_rows(5, max(size, 2 * LANES))
     period[state.ROTATION] = period[state.INNER, 1:-1] = solution[2, LANES:] = 1
     mode = state.STARTING if short else state.PARTITIONED
     return state.Learner(

@@ -6,7 +6,6 @@ from steadytap.adaptive.automatic.kernels.products import window_end
 from steadytap.adaptive.automatic.kernels.state import (
     COUNTS,
     ERROR,
-    PARTITIONED,
     PREDICTION,
     ROTATION,
     SCORE,
@@ -152,8 +151,8 @@ def weigh_errors(learner: Learner, own_width: bool) -> bool:
         known, exponent = if_below(square, splat_wide(f32(inf)), one, zero), square * splat_wide(sharpness)
         kernel = load_wide(period, WEIGHT, k) if by_rule else one if rule == NO_WIDTH else _gaussian(exponent)
         tail = noise / (noise + square)
-        # A partitioned filter cannot give a rare input the large step that it needs, so such errors get more weight.
-        tail = root(tail) if learner.pace.mode == PARTITIONED else tail
+        # Where some inputs are rare, their errors start large, and would take too long to be believed.
+        tail = tail if learner.sums.is_well_conditioned else root(tail)
         weight = known * larger(kernel, tail)
         store(period, WEIGHT, k, weight)
         store(period, COUNTS, k, if_below(square, limit, one, weight))

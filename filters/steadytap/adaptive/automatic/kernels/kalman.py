@@ -38,6 +38,8 @@ def _set_prior(learner: Learner, window: int, error: complex, power: float) -> c
     core, pace = learner.core, learner.pace
     pace.first_samples += 1
     level = f64(power) / min(pace.first_samples * core.settings.frame, core.settings.weights)
+    # The higher powers of a polynomial would make it seem that all weights must be tiny.
+    level = level if core.settings.scale_free else min(level, 1.0)
     if level > _RISE * pace.first_level > 0:
         error += predict(core, core.weights, window, no_move())[0]
         core.weights[:] = 0

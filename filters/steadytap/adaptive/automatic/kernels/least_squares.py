@@ -11,14 +11,29 @@ differences. `c` is held constant for as long as that does no harm.
 from math import inf, sqrt
 
 from steadytap.adaptive.automatic.kernels.products import correlate, window_end
-from steadytap.adaptive.automatic.kernels.state import COUNTS, SCORE, WEIGHT, Learner
+from steadytap.adaptive.automatic.kernels.state import COUNTS, SCORE, SQUARE, WEIGHT, Learner
 from steadytap.adaptive.kernels.state import PERIOD, Core
 from steadytap.arrays import Doubles
 from steadytap.compiler.jit import inline, routine
-from steadytap.compiler.simd import LANES, WIDE, doubled, f32, f64, fma, load, load_wide, splat_wide, store, total
+from steadytap.compiler.simd import (
+    LANES,
+    WIDE,
+    doubled,
+    f32,
+    f64,
+    fma,
+    if_below,
+    load,
+    load_wide,
+    splat_wide,
+    store,
+    total,
+)
 
 # The sums are float32 before they enter J, so its diagonal is raised by more than their rounding.
-_LOADING = 1e-6
+_LOADING, _SINGLE_PERIODS, _ATTEMPTS = 1e-6, 32, 4
+# Rows of `solution`, after its own two and the mask.
+_PULL = 3
 # A batch fit has settled the weak directions, which matter at an amplifier's rare peaks. They move only slowly.
 _MODEL_LOADING = 1e-3
 # That holds back part of each solution, of which this share is carried over to the next. All of it could run away.
@@ -94,12 +109,20 @@ def gather(learner: Learner, first: int, uneven: bool) -> None:
     if not sums.unit / _SAME_NOISE < unit < sums.unit * _SAME_NOISE:
         _bank_products(learner)
         sums.unit = unit
+    elif first % (_SINGLE_PERIODS * PERIOD) == 0:
+        _bank_products(learner)
     if uneven:
         _even_out_counts(learner)
     for i in range(PERIOD if uneven else 1):
         if sums.unit * period[COUNTS, i] != sums.last:
             change_weight(learner, end + (i - 1) * frame, sums.unit * period[COUNTS, i])
-    start = end - core.settings.weights
+    start, energy = end - core.settings.weights, splat_wide(f32(0))
+    for k in range(0, PERIOD, WIDE):
+        square = load_wide(period, SQUARE, k)
+        energy = energy + if_below(
+            square, splat_wide(f32(inf)), load_wide(period, COUNTS, k) * square, splat_wide(f32(0))
+        )
+    sums.error_energy = min(sums.error_energy + sums.unit * total(energy) / pace.slope**2, 1e300)
     for part in range(2):
         for k in range(0, PERIOD, WIDE):
             store(period, SCORE + part, k, load_wide(period, SCORE + part, k) * splat_wide(f32(1 / pace.slope)))
@@ -132,11 +155,11 @@ def drop_sums(learner: Learner) -> None:
     learner.gradient[:] = 0
     learner.products[:] = 0
     sums.elapsed = sums.count = 0
-    sums.last = 0.0
+    sums.last = sums.error_energy = 0.0
     sums.shapeless = True
 
 
-@inline
+@routine
 def _restore_covariance(learner: Learner, matrix: Doubles) -> float:
     """Write the upper triangle of J, and zeros beside it. Returns the mean of its diagonal."""
     size, frame, trace = learner.core.settings.weights, learner.core.settings.frame, 0.0
@@ -153,28 +176,59 @@ def _restore_covariance(learner: Learner, matrix: Doubles) -> float:
 
 @inline
 def prior_variance(core: Core) -> float:
-    return _PRIOR * core.settings.weights * (core.state.reference_power + 1e-60) / (core.state.feature_power + 1e-60)
+    """Of a weight of the first channel. Nonlinear features are laid out so that this channel has about unit power."""
+    settings, state = core.settings, core.state
+    level = state.feature_power / settings.weights if settings.scale_free else 1 / settings.frame
+    return _PRIOR * (state.reference_power + 1e-60) / (level + 1e-60)
 
 
 @inline
-def _load_diagonal(learner: Learner, matrix: Doubles) -> None:
-    size, frame = learner.core.settings.weights, learner.core.settings.frame
-    from_model = learner.pace.from_model and learner.core.settings.channels > 2
-    ridge, loading = (0.0, _MODEL_LOADING) if from_model else (1 / prior_variance(learner.core), _LOADING)
+def _load_diagonal(learner: Learner, matrix: Doubles, caution: float) -> None:
+    """Also writes G, with the prior's pull on the weights, where `_solve_in_place` takes it from."""
+    core, size, frame = learner.core, learner.core.settings.weights, learner.core.settings.frame
+    from_model = learner.pace.from_model and core.settings.channels > 2
+    first = 0.0
     for channel in range(frame):
         largest = 0.0
         for row in range(channel, size, frame):
             largest = max(largest, matrix[row, row])
-        learner.loading[channel] = 0.0 if from_model else loading * largest
+        first = largest if channel == 0 else first
+        # A channel's weights are expected to be the smaller, the stronger it is.
+        strength = 1.0 if core.settings.scale_free or not first > 0 else max(largest / first, _LOADING)
+        ridge = 0.0 if from_model else strength / prior_variance(core)
+        loading = caution * (_MODEL_LOADING if from_model else _LOADING) * largest
+        learner.loading[channel] = 0.0 if from_model or caution > 1 else loading
         for row in range(channel, size, frame):
-            matrix[row, row] = max(matrix[row, row], 0.0) + loading * largest + ridge
+            matrix[row, row] = max(matrix[row, row], 0.0) + loading + ridge
             for part in range(2):
-                learner.gradient[part, row] -= ridge * learner.held[part, row]
+                learner.solution[_PULL + part, row] = learner.gradient[part, row] - ridge * learner.held[part, row]
+            learner.sums.prior_energy += ridge * (float(learner.held[0, row]) ** 2 + float(learner.held[1, row]) ** 2)
+
+
+@inline
+def _solve_safely(learner: Learner) -> None:
+    """No solution can explain more than the errors that there were. One that claims to comes from rounding in J."""
+    core, sums, solution, caution = learner.core, learner.sums, learner.solution, 1.0
+    for _ in range(_ATTEMPTS):
+        sums.prior_energy = 0.0
+        _load_diagonal(learner, core.inverse, caution)
+        complete = _solve_in_place(core.inverse, solution[_PULL:], solution)
+        explained = 0.0
+        for k in range(core.settings.weights):
+            explained += solution[_PULL, k] ** 2 + solution[_PULL + 1, k] ** 2
+        if complete and explained <= 4 * (sums.error_energy + sums.prior_energy):
+            return
+        caution *= 30
+        _restore_covariance(learner, core.inverse)
+    solution[:2] = 0
 
 
 @routine
-def _solve_in_place(matrix: Doubles, vector: Doubles, solution: Doubles) -> None:
-    """Cholesky: J = U^H U overwrites J, with the reciprocals of its diagonal, and U^-H G overwrites G."""
+def _solve_in_place(matrix: Doubles, vector: Doubles, solution: Doubles) -> bool:
+    """Cholesky: J = U^H U overwrites J, with the reciprocals of its diagonal, and U^-H G overwrites G.
+
+    Returns false if J is not positive.
+    """
     size = matrix.shape[0] // 2
     for row in range(size):
         first, whole = row - row % LANES, matrix[row, row]
@@ -188,8 +242,9 @@ def _solve_in_place(matrix: Doubles, vector: Doubles, solution: Doubles) -> None
                 imag, imag_cross = fma(-a_real, u_imag, imag), fma(a_imag, u_real, imag_cross)
             store(matrix, row, k, real - real_cross)
             store(matrix, size + row, k, imag + imag_cross)
-        # A weight that rounding has left without information of its own stays as it is.
-        reciprocal = 1 / sqrt(matrix[row, row]) if matrix[row, row] > 0.25 * _LOADING * whole > 0 else 0.0
+        if whole > 0 and not matrix[row, row] > 0.25 * _LOADING * whole:
+            return False
+        reciprocal = 1 / sqrt(matrix[row, row]) if whole > 0 else 0.0
         z_real, z_imag = vector[0, row] * reciprocal, vector[1, row] * reciprocal
         for k in range(first, size, LANES):
             u_real, u_imag = (
@@ -215,6 +270,7 @@ def _solve_in_place(matrix: Doubles, vector: Doubles, solution: Doubles) -> None
             real, imag = fma(u_real, x_real, fma(-u_imag, x_imag, real)), fma(u_real, x_imag, fma(u_imag, x_real, imag))
         solution[0, row] = (vector[0, row] - total(real)) * matrix[row, row]
         solution[1, row] = (vector[1, row] - total(imag)) * matrix[row, row]
+    return True
 
 
 @routine
@@ -228,8 +284,9 @@ def solve(learner: Learner) -> None:
         forget(learner, 1 + pace.information / information)
         sums.shapeless = False
         information = _restore_covariance(learner, core.inverse)
-    _load_diagonal(learner, core.inverse)
-    _solve_in_place(core.inverse, learner.gradient, learner.solution)
+    _solve_safely(learner)
+    # What is carried over still stands for errors.
+    sums.error_energy *= _CARRIED
     for part in range(2):
         for k in range(size):
             learner.held[part, k] += learner.solution[part, k]

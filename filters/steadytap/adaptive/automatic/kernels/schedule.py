@@ -155,6 +155,8 @@ def _is_onset(learner: Learner) -> bool:
     """Whether the signal begins only now, so that what was learnt so far fitted noise to noise."""
     pace, main = learner.pace, learner.core.main
     power = min(float(main.feature_energy) / main.count, 1e37)
+    # The peaks of a polynomial are no onset.
+    power = power if learner.core.settings.scale_free else min(power, float(learner.core.settings.weights))
     pace.loud_periods = pace.loud_periods + 1 if power > _ONSET * pace.mean_power > 0 else 0
     # An impulse is loud for one period, unless the delay line holds it for longer.
     lasts = pace.loud_periods > 1 + (learner.core.settings.memory // PERIOD + 1 if _by_sample(learner) else 0)

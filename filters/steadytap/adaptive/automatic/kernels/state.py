@@ -85,6 +85,8 @@ class Sums(Record):
     interval: int
     unit: Positive  # what an ordinary sample counts: 1 / noise, held while that changes little
     last: Positive  # what the latest sample counted
+    error_energy: Positive  # weighted, of the errors in G
+    prior_energy: Positive
     is_well_conditioned: bool
     shapeless: bool  # the information is known, but not yet the directions in which it lies
 
@@ -193,7 +195,7 @@ class Learner(Bundle):
     products: Floats  # the latest sums of each row pair from SCORE on with the features
     gradient: Doubles
     loading: Doubles  # of each channel's diagonal
-    solution: Doubles  # two rows, then a step from eight zeros to eight ones
+    solution: Doubles  # two rows, then a step from eight zeros to eight ones, then two rows for G
     displacement: Doubles  # the features' covariance, less the same one tap earlier
     shifted: Floats
     coherence: Doubles  # the input's autocorrelation at a few lags, over its power
