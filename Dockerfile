@@ -26,7 +26,7 @@ WORKDIR /data
 VOLUME /data
 EXPOSE 8000
 # The first start on a volume, or on another processor, compiles the kernels.
-HEALTHCHECK --interval=10s --timeout=5s --start-period=120s \
+HEALTHCHECK --interval=10s --timeout=5s --start-period=240s \
     CMD ["python3", "-c", "import os, urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:%s/readyz' % os.environ.get('STEADYTAP_PORT', 8000))"]
 ENTRYPOINT ["steadytap"]
 CMD ["serve"]

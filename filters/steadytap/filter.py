@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from steadytap.adaptive.core import AdaptiveCore
+from steadytap.adaptive.live_model import LiveModel
 from steadytap.adaptive.predictor import Predictor
 from steadytap.adaptive.seeding import Seed
 from steadytap.arrays import Complexes, Samples, as_inputs, as_samples
@@ -134,11 +135,15 @@ class Filter:
     def seed(self, weights: ArrayLike, model: Seed | None = None) -> None:
         """Start from known `weights`, and adapt gently from there. The filter needs an `input_scale`.
 
-        With the rest of an identified `model`, the filter first finds the phase of the new stream.
+        With the rest of an identified `model`, the filter starts on a new stream, and first finds its phase.
         """
-        self._adapter.seed(weights)
-        if model and isinstance(self._engine, Predictor):
-            self._engine.take_model(model)
+        if model is None or self.config.receiver:
+            self._adapter.seed(weights)
+            return
+        live = LiveModel(self.config)
+        live.seed(weights)
+        live.take_model(model)
+        self._engine, self._gaps = live, _Gaps()
 
     def snapshot(self) -> dict[str, Any]:
         """The whole state, as a JSON-ready dict with a format version."""
@@ -169,6 +174,8 @@ class Filter:
     @classmethod
     def _from_learnt(cls, config: FilterConfig, learnt: Learnt) -> Self:
         restored, counters = cls(config), learnt.counters
+        if learnt.origin and not config.receiver:
+            restored._engine = LiveModel(config)
         restored._engine.load(learnt)
         restored._gaps = _Gaps(counters.gaps, counters.lost, counters.unreported_loss)
         return restored

@@ -80,7 +80,7 @@ def _around_an_impulse(output: Output) -> str:
 @click.option("--watch", is_flag=True, help="Open the live page on a simulated signal, and run until Ctrl-C.")
 def command(watch: bool) -> None:
     """Start a private server, stream impulsive signals through it, and compare untuned filters with tuned ones."""
-    click.echo("Starting a server. The first start compiles the kernels, which takes about half a minute.")
+    click.echo("Starting a server. The first start compiles the kernels, which takes a minute or so.")
     with local_server() as server, Client(server.url) as client:
         if watch:
             page = f"{server.url}/#simulate"

@@ -11,21 +11,18 @@ from steadytap.adaptive.automatic.update import AutomaticUpdate
 from steadytap.adaptive.core import AdaptiveCore, decibels
 from steadytap.adaptive.kernels.features import refresh_line
 from steadytap.adaptive.kernels.loop import run_filter
-from steadytap.adaptive.kernels.state import LARGEST, NO_EVENT, RESCALED, SEGMENT
+from steadytap.adaptive.kernels.state import NO_EVENT, RESCALED, SEGMENT
 from steadytap.adaptive.saving import load_adaptation, save_adaptation
-from steadytap.adaptive.seeding import LISTENING, Seed, find_place, shifted
-from steadytap.arrays import Complexes, Floats, Samples, limited
+from steadytap.arrays import Complexes, Floats, Samples
 from steadytap.config import FilterConfig
 from steadytap.output import RECORD, Event, Output
 from steadytap.state.errors import require
-from steadytap.state.learnt import FoundDelay, Learnt, Motion, Origin
+from steadytap.state.learnt import FoundDelay, Learnt, Motion
 from steadytap.state.working import Parts
 
 _COLUMNS = RECORD.itemsize // 4
 # A constant is pointed out when it makes up this share of the errors, over at least this many periods.
 _CONSTANT_SHARE, _CONSTANT_PERIODS = 0.25, 32
-# A model's carrier and clock count as measured on this many samples. The loops speed up if they have moved since.
-_TRUSTED_SAMPLES = 4096.0
 
 
 class Predictor:
@@ -35,7 +32,6 @@ class Predictor:
         self.core = AdaptiveCore(config)
         self._alignment = Alignment(config)
         self._automatic = AutomaticUpdate(self.core) if self.core.memory.settings.automatic else None
-        self._origin: Origin | None = None
 
     @property
     def outputs(self) -> int:
@@ -49,20 +45,6 @@ class Predictor:
 
     def process(self, x: Samples, d: Samples | None) -> Output:
         """`x` has the columns of each sample side by side."""
-        if not (origin := self._origin):
-            return self._process(x, d)
-        x = limited(x, origin.input_limit) if origin.input_limit else x
-        output = self._process(x, d.conj() if origin.mirrored and d is not None else d)
-        prediction, error = output.records["prediction"], output.records["error"]
-        if origin.output_limit:
-            error += prediction - (within := limited(prediction, origin.output_limit))
-            prediction[:] = within
-        if origin.mirrored:
-            prediction.imag *= -1
-            error.imag *= -1
-        return output
-
-    def _process(self, x: Samples, d: Samples | None) -> Output:
         columns, alignment = self.core.config.inputs, self._alignment
         if d is None:
             d = np.full(len(x) // columns, np.nan, np.complex64)
@@ -74,86 +56,7 @@ class Predictor:
         return Output(records, events + self._run(x, d, out))
 
     def _run(self, x: Samples, d: Samples, out: Floats) -> list[Event]:
-        columns, events = self.core.config.inputs, []
-        while len(d) and self._origin and self._origin.heard is not None and not self.core.config.frozen:
-            count = LISTENING - len(self._origin.heard) // 2
-            events += self._listen(self._origin, x[: count * columns], d[:count], out[:count])
-            x, d, out = x[count * columns :], d[count:], out[count:]
-        return events + self._adapt(*self._alignment.apply(self.outputs, x, d), out)
-
-    def _listen(self, origin: Origin, x: Samples, d: Samples, out: Floats) -> list[Event]:
-        """Predict without learning. Once there is enough to compare, move the model to the stream's phase."""
-        x, d = self._alignment.apply(self.outputs, x, d)
-        full = self.outputs + np.arange(len(d)) >= self.core.memory.settings.memory + self._alignment.x_lag
-        events = self._adapt(x, np.full(len(d), np.nan, np.complex64), out)
-        predictions, errors = out[:, :2].view(np.complex64)[:, 0], out[:, 2:4].view(np.complex64)[:, 0]
-        valid = np.abs(d) < LARGEST
-        errors[valid] = (d - predictions)[valid]
-        self.core.memory.state.invalid += int(np.count_nonzero(~valid & ~np.isnan(d)))
-        constant = np.complex64(self._constant)
-        pairs = np.where((valid & full)[:, None], np.stack([predictions, d], axis=1) - constant, np.complex64(0))
-        heard: Samples | None = np.append(origin.heard if origin.heard is not None else [], pairs).astype(np.complex64)
-        if heard is not None and len(heard) == 2 * LISTENING:
-            # A pause says nothing about the phase.
-            level = 0.05 * self.core.memory.state.scale * np.linalg.norm(self.impulse_response)
-            is_active = np.quantile(np.abs(heard[::2]), 0.7) > level
-            if is_active:
-                self._move(*find_place(heard[::2], heard[1::2], any_delay=self._alignment.is_automatic))
-            heard = None if is_active else heard[:0]
-        self._origin = origin.model_copy(update={"heard": heard})
-        return events
-
-    @property
-    def _constant(self) -> complex:
-        """What the prediction holds that does not depend on `x`."""
-        offset = self._automatic.memory.offset if self._automatic else None
-        own = self._published().weights[:, self.core.constant_channels].sum() / np.sqrt(self.core.config.taps)
-        return complex(own) + (complex(offset.real, offset.imag) if offset else 0)
-
-    def _move(self, delay: float, turn: complex) -> None:
-        core, alignment, moving = self.core, self._alignment, ~self.core.constant_channels
-        weights, samples = self._published().weights, self._samples_behind_weights
-        weights[:, moving] *= turn
-        if delay and abs(whole := alignment.search.delay + round(delay)) <= core.config.max_delay:
-            weights[:, moving] = shifted(weights[:, moving], delay - round(delay))
-            # Holding `d` back for longer or shorter moves it against the carrier loop.
-            held = alignment.d_lag
-            core.delay_line[:] = alignment.change(self.outputs, whole, core.memory.settings.memory)
-            refresh_line(core.memory)
-            if self._automatic:
-                weights[:, moving] *= np.exp(-1j * self._automatic.memory.carrier.rate * (alignment.d_lag - held))
-        core.write_weights(weights)
-        if self._automatic:
-            self._automatic.adopt(samples)
-
-    def take_model(self, model: Seed) -> None:
-        """After `seed`."""
-        core, search, weights = self.core, self._alignment.search, self.weights
-        if model.delay is not None:
-            search.delay, search.found = model.delay, True
-        known = _TRUSTED_SAMPLES * bool(model.carrier_offset), _TRUSTED_SAMPLES * bool(model.clock_offset_ppm)
-        # The carrier loop turns all that the weights give, so it keeps the constant apart from them.
-        apart = model.dc if self._automatic and model.carrier_offset else 0j
-        weights *= np.exp(-2j * np.pi * model.carrier_offset * self._alignment.d_lag)
-        weights[:, core.constant_channels] = (model.dc - apart) / np.sqrt(core.config.taps) / core.config.inputs
-        core.write_weights(weights)
-        if self._automatic:
-            motion = Motion(
-                carrier_offset=(model.carrier_offset + 0.5) % 1 - 0.5 if model.carrier_offset else 0.0,
-                samples_behind_carrier=known[0],
-                clock_offset_ppm=model.clock_offset_ppm,
-                samples_behind_clock=known[1],
-                constant_real=apart.real,
-                constant_imag=apart.imag,
-            )
-            self._automatic.load(motion)
-            self._automatic.memory.pace.from_model = True
-            self._automatic.adopt(core.memory.state.age)
-        input_limit, output_limit = model.limits or (0.0, 0.0)
-        heard = np.zeros(0, np.complex64)
-        self._origin = Origin.of(
-            mirrored=model.mirrored, input_limit=input_limit, output_limit=output_limit, heard=heard
-        )
+        return self._adapt(*self._alignment.apply(self.outputs, x, d), out)
 
     def _adapt(self, x: Samples, d: Samples, out: Floats) -> list[Event]:
         core, state, events = self.core, self.core.memory.state, []
@@ -176,21 +79,21 @@ class Predictor:
         if self.core.config.frozen:
             return []
         share = state.calm_error_power / state.calm_reference_power if state.calm_reference_power > 0 else 1.0
-        if self._origin and self._automatic and (rate := self._automatic.memory.clock.rate):
-            # A nonlinear model's small-signal response is a poor sign of where it lies, and its clock is known.
-            steps, slide = divmod(self._origin.slide + rate * REVIEW + 0.5, 1)
-            self._origin = self._origin.model_copy(update={"slide": slide - 0.5})
-            move = alignment.slide(int(steps)) or (alignment.review(self.outputs, share) if share > 0.5 else None)
-        elif alignment.is_in_doubt(share):
-            move = alignment.review(self.outputs, share)
-        else:
-            move = alignment.follow(share, self.impulse_response)
-        if move is None:
+        if (move := self._next_move(share)) is None:
             return []
         if move.delay != alignment.search.delay:
             self._change_delay(move)
-        details = {"delay": move.delay, "held": alignment.d_lag, "at_limit": alignment.search.at_limit}
-        return [Event("delay", self.samples, self.outputs, details)]
+        return [self._delay_event()]
+
+    def _next_move(self, error_share: float) -> Move | None:
+        if self._alignment.is_in_doubt(error_share):
+            return self._alignment.review(self.outputs, error_share)
+        return self._alignment.follow(error_share, self.impulse_response)
+
+    def _delay_event(self) -> Event:
+        search = self._alignment.search
+        details = {"delay": search.delay, "held": self._alignment.d_lag, "at_limit": search.at_limit}
+        return Event("delay", self.samples, self.outputs, details)
 
     def _change_delay(self, move: Move) -> None:
         core, shift = self.core, move.delay - self._alignment.search.delay
@@ -304,7 +207,6 @@ class Predictor:
         return {
             "filter": save_adaptation(self.core, weights, self._samples_behind_weights),
             "motion": self._automatic.save() if self._automatic else None,
-            "origin": self._origin,
             "found_delay": FoundDelay.of(samples=search.delay) if search.found else None,
             "held": alignment.held(self.outputs),
             "receiver": None,
@@ -323,16 +225,8 @@ class Predictor:
         load_adaptation(self.core, learnt.filter, counters.outputs)
         self.core.memory.state.invalid = counters.invalid
         alignment.hold(self.outputs, learnt.held)
-        heard = learnt.origin.heard if learnt.origin else None
-        require(
-            heard is None or (len(heard) in range(0, 2 * LISTENING, 2) and bool((np.abs(heard) < 1e19).all())),
-            "origin.heard",
-            f"must be fewer than {LISTENING} pairs of finite samples",
-        )
-        self._origin = learnt.origin
         if self._automatic:
             self._automatic.load(learnt.motion or Motion())
-            self._automatic.memory.pace.from_model = learnt.origin is not None
             self._automatic.adopt(learnt.filter.samples_behind_weights)
 
     def parts(self) -> Parts:
