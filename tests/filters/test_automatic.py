@@ -289,6 +289,11 @@ def test_settings_do_what_they_say(rng):
     assert 0.005 < retuned.process(x, d).kernel_width[-1] < 0.02
 
 
+def test_the_recursive_update_stays_exact_least_squares_at_every_length(rng):
+    x = low_pass(rng, 3000)
+    assert power_db(Filter(algorithm="rls", taps=200).process(x, noisy(rng, echo(rng, x, 200))).error[1500:]) < -39
+
+
 def test_a_polynomial_of_high_order_learns_a_saturated_amplifier(rng):
     x = simulation.ofdm(rng, 60_000)
     d = unit(x / (1 + np.abs(1.2 * x) ** 4) ** 0.25) + simulation.gaussian(rng, len(x), 0.003)

@@ -44,8 +44,8 @@ def _given_scale(config: FilterConfig) -> float:
 
 
 def is_short(config: FilterConfig) -> bool:
-    """Whether a matrix over all the weights is affordable, and better than working frequency by frequency."""
-    return config.taps <= 128 and config.weight_count <= MAX_RECURSIVE_WEIGHTS
+    """Whether a matrix over all the weights is affordable, and either asked for or better than partitions."""
+    return (config.taps <= 128 or config.update == "recursive") and config.weight_count <= MAX_RECURSIVE_WEIGHTS
 
 
 def _allocate(config: FilterConfig) -> Core:

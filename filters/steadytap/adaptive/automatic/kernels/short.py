@@ -37,7 +37,7 @@ _SHORTEST_MEMORY, _HYSTERESIS = 256.0, 1.5
 # and many. Without evidence, the drift under least squares fades.
 _SOLVING_STEP, _TRACKING_STEP, _FADING = 0.4, 0.15, 0.1
 # At most, the weights are thought to move by this many times the noise within one sample for each weight.
-_FASTEST = 4.0
+_FASTEST = 8.0
 # Errors of this many times the usual power end a window early.
 _ALARM = 2.0
 # While the errors are this share of the reference, short windows alternate with the long ones.
@@ -259,7 +259,7 @@ def learn_short(learner: Learner, first: int, count: int, uneven: bool) -> None:
     if pace.seeded_memory > 0:
         take_seed(learner, pace.noise)
     # Errors that outrun the kernel width are a burst or a change, and until that is known they count for little.
-    pace.tracker_noise = pace.noise if main.capped > 0 else clamp(float(main.spread) ** 2, 1e-36, pace.noise)
+    pace.tracker_noise = pace.noise if main.capped > 1 else clamp(float(main.spread) ** 2, 1e-36, pace.noise)
     _try_probe(learner, first)
     evidence.elapsed += PERIOD
     evidence.inflow += pace.slope * main.feature_energy / (size * pace.noise)
