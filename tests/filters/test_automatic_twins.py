@@ -56,7 +56,7 @@ def test_partitions_convolve(taps, inputs):
 
 
 def partitioned_kalman(x, d, count, block, drift=2e-6):
-    """The equations of `kernels/long.py`, up to the first change of the drift."""
+    """The equations of `kernels/bins.py`, up to the first change of the drift."""
     bins, padded = 2 * block, np.r_[np.zeros(block), x]
     taper = np.sin(np.pi * (np.arange(bins) + 0.5) / bins) ** 2 / np.sqrt(3 / 8)
     spectra, weights, excitation = (np.zeros((count, bins), kind) for kind in (complex, complex, float))

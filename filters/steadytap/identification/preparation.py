@@ -102,11 +102,11 @@ def _has_samples_to_spare(state: Prepared) -> bool:
     return len(rows_for(state.records, state.structure)) >= 4 * state.structure.unknowns + 32
 
 
-def _settled(recorded: Records, state: Prepared, settings: IdentifySettings, tick: Callable[[], None]) -> Prepared:
+def _settled(recorded: Records, state: Prepared, settings: IdentifySettings, on_pass: Callable[[], None]) -> Prepared:
     if not _has_samples_to_spare(state):
         return state
     start = Refined(state.correction, state.records, replace(state.structure, dc=settings.dc is not False), None)
-    correction, records, structure, cells = refine(recorded, start, settings, tick)
+    correction, records, structure, cells = refine(recorded, start, settings, on_pass)
     structure = structure if settings.delay is None else replace(structure, delay=settings.delay)
     return state._replace(records=records, structure=structure, correction=correction, cells=cells)
 

@@ -74,7 +74,7 @@ def _at_rate_of_x(d: Samples, ratio: float) -> Samples:
     return resample(d, 0.0, ratio, count)
 
 
-def _fit(recorded: Records, prepared: Prepared, settings: IdentifySettings, tick: Callable[[], None]) -> Fit:
+def _fit(recorded: Records, prepared: Prepared, settings: IdentifySettings, on_pass: Callable[[], None]) -> Fit:
     records, structure, correction = prepared.records, prepared.structure, prepared.correction
     rows = rows_for(records, structure)
     robust, width = settings.method != "least_squares", settings.kernel_width
@@ -83,7 +83,7 @@ def _fit(recorded: Records, prepared: Prepared, settings: IdentifySettings, tick
     training, held_out = (
         split_rows(records, checked, structure.lag) if len(rows) >= 2 * structure.unknowns + 20 else ([rows], [rows])
     )
-    trial = solve(Problem(records, structure, training), robust=robust, kernel_width=width, tick=tick)
+    trial = solve(Problem(records, structure, training), robust=robust, kernel_width=width, on_pass=on_pass)
     held, whole = Problem(records, structure, held_out), Problem(records, structure, [rows])
     held_errors = held.errors(trial.weights)
     held_score = score(held, held_errors)
@@ -102,7 +102,7 @@ def _fit(recorded: Records, prepared: Prepared, settings: IdentifySettings, tick
         last_fifth = Problem(records, structure, [rows[-max(len(rows) // 5, 1) :]])
         held_score = score(last_fifth, errors[-len(last_fifth.targets) :])
     else:
-        solution = solve(whole, robust=robust, kernel_width=width, start=trial.weights, tick=tick)
+        solution = solve(whole, robust=robust, kernel_width=width, start=trial.weights, on_pass=on_pass)
     errors = whole.errors(solution.weights)
     training_score = score(whole, errors)
     model = _model_of(prepared, solution.weights)

@@ -59,9 +59,9 @@ def _neighbours(ladder: tuple[Any, ...], value: Any) -> list[Any]:
 
 class Search:
     def __init__(
-        self, records: Records, settings: IdentifySettings, start: Structure, tick: Callable[[], None]
+        self, records: Records, settings: IdentifySettings, start: Structure, on_pass: Callable[[], None]
     ) -> None:
-        self._records, self._settings, self._start, self._tick = records, settings, start, tick
+        self._records, self._settings, self._start, self._on_pass = records, settings, start, on_pass
         self._lag = lag = start.lag
         # All models are judged on the same rows, so those must leave room for the longest.
         rows = records.overlap(lag, 1)
@@ -158,7 +158,7 @@ class Search:
                 Problem(self._records, structure, self._training),
                 robust=robust,
                 kernel_width=width,
-                tick=self._tick,
+                on_pass=self._on_pass,
             )
         except IdentificationError:
             return False

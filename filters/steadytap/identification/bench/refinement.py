@@ -44,10 +44,10 @@ class Refined(NamedTuple):
     cells: Cells | None
 
 
-def refine(recorded: Records, start: Refined, settings: IdentifySettings, tick: Callable[[], None]) -> Refined:
+def refine(recorded: Records, start: Refined, settings: IdentifySettings, on_pass: Callable[[], None]) -> Refined:
     correction, records, structure, _ = start
     for round_number in range(_MOST_ROUNDS):
-        tick()
+        on_pass()
         # Until the phase is known from end to end, only a short stretch can be fitted.
         choose = Problem.throughout if round_number else Problem.pilot
         weights = solve(choose(records, structure, _pilot_size(structure))).weights

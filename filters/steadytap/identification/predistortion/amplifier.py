@@ -39,14 +39,14 @@ class _Prior(NamedTuple):
     stop: int
 
 
-def _likeliest_weights(design: Design, targets: Samples, noise: float, tick: Callable[[], None]) -> Complexes:
+def _likeliest_weights(design: Design, targets: Samples, noise: float, on_pass: Callable[[], None]) -> Complexes:
     """`noise` is in units of the input's power, as the targets are in units of its rms."""
     gram, projection, channels = design.gram() / noise, design.project(targets) / noise, design.channels
     sizes = gram.diagonal().real * noise / design.rows + 1e-12
 
     @cache
     def posterior(prior: _Prior) -> tuple[float, Complexes]:
-        tick()
+        on_pass()
         kept, weights = slice(prior.first * channels, prior.stop * channels), np.zeros(design.size, np.complex128)
         if not 0 <= prior.first < prior.stop <= design.shape.taps or prior.level > 0:
             return -np.inf, weights
@@ -102,7 +102,7 @@ class Amplifier:
     measured: Samples
 
     @classmethod
-    def of(cls, fit: Fit, prepared: Prepared, tick: Callable[[], None]) -> Self:
+    def of(cls, fit: Fit, prepared: Prepared, on_pass: Callable[[], None]) -> Self:
         records, structure, lag = prepared.records, prepared.structure, round(fit.peak_delay)
         problem, weights = Problem.pilot(records, structure, 2 * ENOUGH), fit.model.weights[::-1].ravel()
         errors = problem.errors(np.append(weights, fit.dc))
@@ -116,7 +116,7 @@ class Amplifier:
         difference = (outputs - excerpt(x[:, 0], rows.start - lag, rows.stop - lag))[inner] / level
         noise = max(float(powers(errors / np.float32(abs(fit.gain)) / level).mean()), _LEAST_NOISE)
         design = Design(shape, x, structure.delay - _SPARE_TAPS, [rows[inner]])
-        weights = _likeliest_weights(design, difference, noise, tick) * level
+        weights = _likeliest_weights(design, difference, noise, on_pass) * level
         # Impulses in the recording of the input never reached the amplifier.
         measured = excerpt(records.x[:, 0], rows.start - lag, rows.stop - lag)
         sizes = np.abs(records.x[:, 0])

@@ -27,8 +27,8 @@ def mean_power(samples: Samples) -> float:
 
 
 class Inversion:
-    def __init__(self, amplifier: Amplifier, signal: Samples, peak_drive: float, tick: Callable[[], None]) -> None:
-        self._amplifier, self._signal, self._peak_drive, self._tick = amplifier, signal, peak_drive, tick
+    def __init__(self, amplifier: Amplifier, signal: Samples, peak_drive: float, on_pass: Callable[[], None]) -> None:
+        self._amplifier, self._signal, self._peak_drive, self._on_pass = amplifier, signal, peak_drive, on_pass
         self._signal_peak = float(np.abs(signal).max())
 
     @cached_property
@@ -52,7 +52,7 @@ class Inversion:
     def _drive_for(self, wanted: Samples) -> Samples:
         drive = limited(wanted, self._peak_drive)
         for _ in range(_STEPS):
-            self._tick()
+            self._on_pass()
             change = np.convolve(wanted - self._amplifier(drive), self._equalizer)[_BINS // 2 :][: len(drive)]
             drive = limited(drive + (_STEP * change).astype(np.complex64), self._peak_drive)
         return drive
@@ -71,7 +71,7 @@ class Inversion:
         shapes = [like.config] if like else shapes[:1] + [s for s in shapes[1:] if s.weight_count < count / 20]
         fitted = []
         for shape in shapes:
-            self._tick()
+            self._on_pass()
             design = Design(shape, self._signal[:, None], -before, [range(count)])
             gram = design.gram() + _RIDGE * count * np.eye(design.size)
             # Like the amplifier's model, it stays a flat gain where the signal says nothing.

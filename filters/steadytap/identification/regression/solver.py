@@ -50,13 +50,13 @@ def _scatter(relative_squares: Floats, width: float, is_real: bool) -> float:
 
 
 class _Iteration:
-    def __init__(self, problem: Problem, weights: Complexes, tick: Callable[[], None]) -> None:
-        self.problem, self.weights, self._tick = problem, weights, tick
+    def __init__(self, problem: Problem, weights: Complexes, on_pass: Callable[[], None]) -> None:
+        self.problem, self.weights, self._on_pass = problem, weights, on_pass
         self.level = spread_of(problem.targets[problem.telling])
         self._measure()
 
     def _measure(self) -> None:
-        self._tick()
+        self._on_pass()
         self.errors = self.problem.errors(self.weights)
         self.spread = Spread(self.problem, self.errors)
 
@@ -110,13 +110,13 @@ def solve(
     robust: bool = True,
     kernel_width: float | None = None,
     start: Complexes | None = None,
-    tick: Callable[[], None] = lambda: None,
+    on_pass: Callable[[], None] = lambda: None,
 ) -> Solution:
     """Fit the weights; by plain least squares unless `robust`."""
     unknowns, valid = problem.structure.unknowns, np.count_nonzero(problem.usable)
     if valid < unknowns:
         raise IdentificationError(f"only {valid} samples are valid, and the model has {unknowns} weights")
-    iteration = _Iteration(problem, np.zeros(unknowns, np.complex128) if start is None else start, tick)
+    iteration = _Iteration(problem, np.zeros(unknowns, np.complex128) if start is None else start, on_pass)
     if not robust:
         iteration.settle(lambda: np.ones(len(problem.targets), np.float32))
         return Solution(iteration.weights, iteration.spread.typical, np.inf)
