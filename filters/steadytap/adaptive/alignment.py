@@ -16,6 +16,7 @@ REVIEW = 2048
 _LONGEST_STRETCH, _LONGEST_WAIT = 32768, 65536
 # The delay is in doubt if the errors are this many times their recent least, or this share of the reference.
 _WORSE, _USELESS = 4.0, 0.5
+_BEYOND_LIMIT = 256
 
 
 class Search(Record):
@@ -98,7 +99,9 @@ class Alignment:
         stretch = min(2 * search.wait, self._stretch)
         search.waited, search.wait = 0, min(2 * search.wait, _LONGEST_WAIT)
         x, d = (ring[_latest(ring, outputs, count)] for ring in (self.x, self.d))
-        response = find_response(x, d, self._config.max_delay + self._lead, stretch)
+        # A response that has drifted out of range is still looked for, so that the diagnosis names the drift.
+        reach = self._config.max_delay + self._lead + (_BEYOND_LIMIT if search.found else 0)
+        response = find_response(x, d, reach, stretch)
         search.in_vain = response is None and stretch >= self._stretch // 2 and error_share > _USELESS
         if stretch == self._stretch:
             search.least_error = error_share

@@ -165,7 +165,8 @@ def _reception(state: _State, settings: _Settings, receiver: _ReceiverSettings) 
     # The low-pass filter's delay line held mixed samples, which go back to what they were at the input.
     mixed = state.signal("mixed")
     mixed = mixed[: len(mixed) - block]
-    frequency = receiver.frequency_offset / sample_rate + state.number("mixer.frequency")
+    mixer, carrier = state.number("mixer.frequency", -2, 2), state.number("sync.frequency", -2, 2)
+    frequency = receiver.frequency_offset / sample_rate + mixer
     phase = state.number("mixer.phase") - len(mixed) * frequency
     dc = complex(state.number("dc.estimate_real"), state.number("dc.estimate_imag"))
     unmixed = mixed * np.exp(2j * pi * (phase + frequency * np.arange(len(mixed)))) + dc
@@ -177,7 +178,7 @@ def _reception(state: _State, settings: _Settings, receiver: _ReceiverSettings) 
     baseband_lag = len(untreated) + len(mixed) // 2 + 1 - state.number("resampler.time")
 
     # The baseband was centred on the tuner, and is now on `frequency_offset`, with the same phase at its end.
-    tuner, lead = state.number("mixer.frequency") * ratio, len(untreated) + len(mixed) - baseband_lag
+    tuner, lead = mixer * ratio, len(untreated) + len(mixed) - baseband_lag
     baseband = history[filled - kept : filled] * np.exp(2j * pi * tuner * np.arange(-kept, 0))
     mixer_phase = phase + tuner / ratio * lead
     # DC was subtracted from the input. Now a notch takes it out of the baseband, if it gets there.
@@ -217,9 +218,7 @@ def _reception(state: _State, settings: _Settings, receiver: _ReceiverSettings) 
         "mixer_phase_cycles": mixer_phase % 1,
         "passband_offset_hz": tuner * symbol_rate * inputs,
         "notches": notches,
-        "carrier": _oscillator(
-            (state.number("sync.frequency") + tuner) * symbol_rate * inputs, state.number("sync.phase") - tuner * ahead
-        ),
+        "carrier": _oscillator((carrier + tuner) * symbol_rate * inputs, state.number("sync.phase") - tuner * ahead),
         "residual_carrier": _oscillator(
             state.number("loops.rate") / (2 * pi) * symbol_rate, -atan2(turn.imag, turn.real) / (2 * pi)
         ),
