@@ -219,9 +219,9 @@ def test_the_servers_message_stands_beside_its_field(page, client, expected_erro
     expect(problem_beside(page, "create-form", "taps")).to_contain_text("from 1 to")
     page.locator("#create-form [name=taps]").fill("")
     page.locator("#is-receiver").check()
-    page.get_by_label("Sample rate").fill("1.5e6")
+    page.get_by_label("Sample rate").fill("1.2e6")
     button(page, "Create").click()
-    expect(problem_beside(page, "create-form", "receiver.sample_rate")).to_contain_text("is 1.5")
+    expect(problem_beside(page, "create-form", "receiver.sample_rate")).to_contain_text("is 1.2")
     expect(page.locator("#create-form .problem")).to_have_count(1)
 
     page.get_by_role("link", name="Identify").click()

@@ -148,8 +148,9 @@ def test_a_body_that_stops_half_way_does_not_starve_a_stream(tight):
 
 def test_an_answer_that_is_not_read_counts_and_does_not_starve_a_stream(tight):
     with tight.client() as client, socket.socket() as connection:
-        session_id = client.create_session(algorithm="rls", taps=512)["id"]
-        assert client.snapshot(session_id) == Filter(algorithm="rls", taps=512).snapshot()
+        settings = {"algorithm": "rls", "taps": 512, "forgetting_factor": 0.999}
+        session_id = client.create_session(**settings)["id"]
+        assert client.snapshot(session_id) == Filter(**settings).snapshot()
         before = metric(tight.url, "steadytap_evictions_total")
         connection.connect(("127.0.0.1", tight.port))
         connection.sendall(f"GET /v1/sessions/{session_id}/snapshot HTTP/1.1\r\nHost: localhost\r\n\r\n".encode() * 9)
