@@ -37,7 +37,7 @@ class Registry:
 
     def check_affordable(self, settings: object) -> None:
         """Before a filter is made from them. Settings that are wrong are named when it is."""
-        with suppress(ValidationError):
+        with suppress(ValidationError, UnicodeError):
             self._check_fits(delay_memory_bytes(FilterConfig.model_validate(settings)), "; lower delay or max_delay")
 
     def _check_fits(self, footprint: int, advice: str = "") -> None:
