@@ -5,6 +5,7 @@ import pytest
 
 from steadytap import simulation
 from tests.receiver.links import receive, receiver_for, symbols
+from tests.signals import from_learnt
 
 
 @pytest.mark.parametrize(("rolloff", "spacing", "stronger_db"), [(0.2, 1.2, 0), (0.35, -1.39, 20)])
@@ -53,3 +54,12 @@ def test_iq_imbalance_is_taken_out_and_reported():
     assert reception.score().mer_db > 29
     assert reception.receiver.metrics["iq_image_db"] == pytest.approx(20 * np.log10(0.07), abs=1)
     assert receive(receiver_for("64qam"), x, sent).receiver.metrics["iq_image_db"] is None
+
+
+def test_a_carrier_is_notched_in_samples_from_before_a_restore():
+    sent, receiver = symbols(6000), receiver_for()
+    x = simulation.link(sent, echoes=(), snr_db=20) + 2 * np.exp(2j * np.pi * 0.23 / 4 * np.arange(24_000))
+    assert len(receiver.process(x[:700])) == 0
+    reception = receive(from_learnt(receiver), x[700:], sent)
+    assert reception.events == ["lock"]
+    assert reception.score(1000).symbol_errors == 0

@@ -64,7 +64,7 @@ def audit(stages: Stages) -> None:
     if abs(carrier - stages.correlator.search.centre * per_symbol) > _COMFORTABLE_OFFSET:
         centre_passband(stages, carrier)
     if age >= _FIRST_AUDIT and watch.vouched == watch.made:
-        records = stages.queue.take(np.arange(watch.made - min(age, AUDITED), watch.made), 0, mode="wrap")
+        records = stages.queue[np.arange(watch.made - min(age, AUDITED), watch.made) % len(stages.queue)]
         symbols, errors = records[:, :4].copy().view(np.complex64).T
         still = abs(carrier + rates.nominal_frequency * rates.ratio * per_symbol) < _STILL_CARRIER
         stages.front.balance.paused = still and abs((symbols + errors) @ (symbols + errors)) > 4 * len(symbols) ** 0.5

@@ -49,10 +49,10 @@ def _attempt(stages: Stages, signal: Signal, count: int) -> Attempt:
     if not free or count < FIRST_ATTEMPT // 2 or lines.find_line(lines.samples_from(baseband, start)) is None:
         return plain
     since = start - (signal.taps + 16) * per_symbol
-    # The baseband begins a block before the stream does.
-    at_start, since = since < BLOCK_SYMBOLS * per_symbol, max(since, 0)
+    # The baseband begins a block before the stream does. A restored one lies before position zero.
+    at_start, since = start >= 0 and since < BLOCK_SYMBOLS * per_symbol, max(since, min(start, 0))
     rows = rows_between(baseband, since, baseband.span.first + baseband.span.filled)
-    before, tones = rows.copy(), lines.strip_tones(baseband, max(start, since), since, free, dc_frequency(stages))
+    before, tones = rows.copy(), lines.strip_tones(baseband, start, since, free, dc_frequency(stages))
     stripped = blind.acquire(signal, start, count, middle)
     cleaner = stripped.fit and (not plain.fit or stripped.fit.fresh_noise < _CLEANER * plain.fit.fresh_noise)
     alone = not plain.reading and not stripped.reading
