@@ -1,5 +1,6 @@
 """`Filter`: the library's front door."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import index
 from typing import Any, Protocol, Self
@@ -159,13 +160,15 @@ class Filter:
         return snapshots.wrap(self.config, Learnt.of(counters=counters, **engine.save()), engine.parts())
 
     @classmethod
-    def restore(cls, snapshot: dict[str, Any]) -> Self:
+    def restore(cls, snapshot: dict[str, Any], admit: Callable[[FilterConfig], None] | None = None) -> Self:
         """The filter that gave `snapshot`, in this release or an earlier one. Raises `SnapshotError` with the cause.
 
         It continues with the same bits if the same code wrote the snapshot and nothing in it was edited, and
-        otherwise from what it had learnt.
+        otherwise from what it had learnt. `admit` sees the settings before memory is taken for them, and may raise.
         """
         contents = snapshots.unwrap(snapshot)
+        if admit:
+            admit(contents.config)
         exact = cls._from_learnt(contents.config, contents.learnt)
         if contents.working is None or (contents.load_working(exact._engine.parts()) and exact._engine.resume()):
             return exact

@@ -11,6 +11,7 @@ from steadytap_service.context import Sessions
 from steadytap_service.models import LEARNING_SETTINGS, NewSession, Retuning, SessionDetail, SessionSummary
 from steadytap_service.routes.forwarding import OwnerRoute
 from steadytap_service.routes.problems import as_bad_input
+from steadytap_service.sessions.registry import Registry
 from steadytap_service.sessions.session import Session
 from steadytap_service.sessions.workload import sized_work
 
@@ -30,9 +31,10 @@ async def detail_of(session: Session) -> SessionDetail:
         return await sized_work(session.footprint, _detail, summary, session.filter, session.position.epoch)
 
 
-def _new_filter(body: NewSession) -> Filter:
+def _new_filter(body: NewSession, registry: Registry) -> Filter:
     if body.snapshot is not None:
-        return Filter.restore(body.snapshot)
+        return Filter.restore(body.snapshot, registry.check_affordable)
+    registry.check_affordable(body)
     if body.model is not None:
         chosen = {name: getattr(body, name) for name in LEARNING_SETTINGS if name in body.model_fields_set}
         return Model.from_dict(body.model).filter(**chosen)
@@ -43,9 +45,8 @@ def _new_filter(body: NewSession) -> Filter:
 async def create_session(registry: Sessions, body: NewSession | None = None) -> SessionDetail:
     """Create a session. With no settings it is MCCC-CVKW with 16 taps, which tunes itself."""
     body = body or NewSession()
-    registry.check_affordable(body.snapshot.get("config") if body.snapshot else body)
     with as_bad_input():
-        adaptive = await asyncio.to_thread(_new_filter, body)
+        adaptive = await asyncio.to_thread(_new_filter, body, registry)
     return await asyncio.to_thread(_detail, await registry.create(adaptive, body.id, body.name), adaptive, 0)
 
 

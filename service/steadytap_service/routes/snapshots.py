@@ -21,9 +21,8 @@ SnapshotName = Annotated[str, Path(max_length=100, pattern=SNAPSHOT_NAME_PATTERN
 
 
 async def _restore(registry: Registry, session: Session, snapshot: dict[str, Any]) -> SessionDetail:
-    registry.check_affordable(snapshot.get("config"))
     with as_bad_input():
-        restored = await asyncio.to_thread(Filter.restore, snapshot)
+        restored = await asyncio.to_thread(Filter.restore, snapshot, registry.check_affordable)
     await registry.change(session, lambda _: restored, restarts=True)
     return await detail_of(session)
 

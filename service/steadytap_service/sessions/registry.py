@@ -7,8 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from pydantic import ValidationError
-
 from steadytap import Filter, FilterConfig
 from steadytap_service import telemetry
 from steadytap_service.connections.budget import Budget
@@ -35,10 +33,9 @@ class Registry:
         self._lease_ends = 0.0
         telemetry.LOADED_SESSIONS.set_function(lambda: len(self._loaded))
 
-    def check_affordable(self, settings: object) -> None:
-        """Before a filter is made from them. Settings that are wrong are named when it is."""
-        with suppress(ValidationError, UnicodeError):
-            self._check_fits(delay_memory_bytes(FilterConfig.model_validate(settings)), "; lower delay or max_delay")
+    def check_affordable(self, config: FilterConfig) -> None:
+        """Before a filter is made with these settings."""
+        self._check_fits(delay_memory_bytes(config), "; lower delay or max_delay")
 
     def _check_fits(self, footprint: int, advice: str = "") -> None:
         if footprint > self.budget.session_limit:
