@@ -5,7 +5,7 @@ independent of chunking, and tests for NaN keep working. Speed comes from the ex
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -23,16 +23,15 @@ Result = TypeVar("Result")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def _digest_sources() -> str:
+@cache
+def _digest_sources(with_receiver: bool) -> str:
     package = Path(__file__).parents[1]
     patterns = ("**/kernels/*.py", "compiler/*.py", "config/*.py", "output.py")
     paths = sorted(path for pattern in patterns for path in package.glob(pattern))
-    # A receiver's stage keeps its kernels beside its state.
-    paths += sorted(path for path in package.glob("receiver/**/*.py") if b"compiler.jit" in path.read_bytes())
+    if with_receiver:
+        # A receiver's stage keeps its kernels beside its state.
+        paths += sorted(path for path in package.glob("receiver/**/*.py") if b"compiler.jit" in path.read_bytes())
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
-
-
-_SOURCES = _digest_sources()
 
 
 def inline(function: Function) -> Function:
@@ -59,7 +58,7 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     """
     # Numba looks only at a function's own file to see whether its cache is stale, and would keep running an
     # edited or upgraded callee. The cache's file name comes from this one.
-    function.__qualname__ += f"_{_SOURCES}"
+    function.__qualname__ += f"_{_digest_sources(function.__module__.startswith('steadytap.receiver'))}"
     dispatcher = numba.njit(**_OPTIONS)(function)
     compiled: Callable[..., Result] | None = None
 
