@@ -19,6 +19,10 @@ class SteadytapError(Exception):
         return self.status in (None, 502, 503, 504)
 
 
+class NoServerError(SteadytapError):
+    """Nothing answers at that address, or another program does."""
+
+
 def refusal(url: str, status: int, body: bytes | bytearray) -> SteadytapError:
     try:
         match json.loads(body):
@@ -32,7 +36,7 @@ def refusal(url: str, status: int, body: bytes | bytearray) -> SteadytapError:
 
 
 def foreign(url: str, answer: str, status: int | None = None) -> SteadytapError:
-    return SteadytapError(
+    return NoServerError(
         f"the answer from {url} ({answer:.100}) is not Steadytap's; does another program have that port?", status
     )
 
@@ -45,4 +49,4 @@ def silent(url: str) -> SteadytapError:
 
 def unreachable(url: str, cause: BaseException) -> SteadytapError:
     reason = str(cause) or type(cause).__name__
-    return SteadytapError(f"no answer from {url} ({reason}); is `steadytap serve` running there?")
+    return NoServerError(f"no answer from {url} ({reason}); is `steadytap serve` running there?")

@@ -94,6 +94,10 @@ class RestCalls(ABC, Generic[Answer]):
     def _send(self, method: str, path: str, body: object) -> Answer:
         return self._request(method, path, content=to_json(body), headers={"Content-Type": "application/json"})
 
+    def health(self) -> Answer:
+        """That the server answers, and its version."""
+        return self._request("GET", "/healthz")
+
     def create_session(self, **settings: Any) -> Answer:
         """Takes a filter's settings, or `snapshot`, or an identified `model`; and perhaps `id` and `name`."""
         return self._send("POST", "/v1/sessions", settings)

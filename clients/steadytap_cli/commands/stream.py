@@ -1,7 +1,6 @@
 """`steadytap stream`"""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,14 +19,13 @@ from steadytap_cli.reports.history import StreamHistory
 from steadytap_cli.sources import SourceOptions
 from steadytap_cli.streaming.configuration import complete, continued, files_of, given_settings
 from steadytap_cli.streaming.feed import Feed
+from steadytap_cli.streaming.hosts import InProcess, Served, Session, chosen_server, existing_session
 from steadytap_cli.streaming.signals import open_signals
 from steadytap_cli.streaming.sink import Sink
-from steadytap_cli.streaming.tally import Tally, summary_rows, summary_text
+from steadytap_cli.streaming.tally import Tally, summary_text
 from steadytap_client.client import Client
-from steadytap_client.errors import SteadytapError
 
 Options = dict[str, Any]
-Session = dict[str, Any]
 
 
 class _Stated(BaseModel):
@@ -39,16 +37,6 @@ class _Stated(BaseModel):
 
 class _Interrupted(click.ClickException):
     exit_code = 130
-
-
-def _existing_session(client: Client, session_id: str | None, may_create: bool) -> Session | None:
-    try:
-        session: Session | None = client.session(session_id) if session_id else None
-    except SteadytapError as error:
-        if error.status != 404 or not may_create:
-            raise
-        return None
-    return session
 
 
 def _open_input(locations: tuple[str, ...], settings: dict[str, Any], options: Options) -> Recording:
@@ -67,11 +55,11 @@ def _open_input(locations: tuple[str, ...], settings: dict[str, Any], options: O
 
 
 def _prepare(
-    client: Client, locations: tuple[str, ...], options: Options
+    client: Client | None, locations: tuple[str, ...], options: Options
 ) -> tuple[Recording, FilterConfig, Session | None]:
     """The source, the settings that go with it, and the session if it is one that goes on."""
     settings = given_settings(options["config"], options)
-    session = _existing_session(client, options["session_id"], may_create=bool(settings))
+    session = existing_session(client, options["session_id"], may_create=bool(settings))
     if not session and len(locations) > 2:
         settings.setdefault("inputs", len(locations) - 1)
     source = _open_input(locations, session["config"] if session else settings, options)
@@ -79,29 +67,26 @@ def _prepare(
     return source, config, session
 
 
-@contextmanager
-def _deleted_after(client: Client, session_id: str, is_new: bool, feed: Feed, tally: Tally) -> Iterator[None]:
-    """A session that was there before is kept unless the whole source went through it."""
-    try:
-        yield
-    except BaseException:
-        if is_new:
-            with suppress(SteadytapError):
-                client.delete(session_id)
-        raise
-    if is_new or (tally.samples and not feed.is_cut_short and not feed.failure):
-        client.delete(session_id)
+def _host(
+    client: Client | None, session: Session | None, config: FilterConfig, source: Recording, options: Options
+) -> Served | InProcess:
+    if not client:
+        return InProcess(config)
+    name = options["name"] or Path(source.name).name[:200].encode(errors="replace").decode()
+    made = session or client.create_session(**config.model_dump(), id=options["session_id"], name=name)
+    return Served(client, made, is_new=session is None, delete=options["delete"])
 
 
-def _conclude(
-    source: Recording, session: Session, tally: Tally, history: StreamHistory | None, options: Options
-) -> None:
-    summary = tally.summary(session, source.sample_rate)
-    click.echo(to_json(summary) if options["as_json"] else summary_text(summary), err=options["output"] == "-")
-    if history and tally.samples:
-        from steadytap_cli.reports.stream import write_stream_report
-
-        write_stream_report(options["report"], source, summary_rows(summary), history, tally.tail, session)
+def _failure(source: Recording, feed: Feed, tally: Tally, sink: Sink | None, session: Session) -> Exception | None:
+    if feed.failure:
+        return feed.failure
+    if feed.is_cut_short:
+        return _Interrupted(f"stopped after {tally.samples:,} samples, before the end of {source.name}")
+    if not tally.samples:
+        return click.ClickException(f"{source.name} gave no samples")
+    if sink and not sink.is_written:
+        return click.ClickException(f"{source.name} was too short to give any output, so none was written")
+    return click.ClickException(session["status"]) if session["status"].startswith("diverged") else None
 
 
 @click.command("stream")
@@ -146,6 +131,9 @@ def _conclude(
 @click.option("--ppm", type=click.IntRange(-1000, 1000), help="rtl_tcp: the frequency correction.")
 @server_options
 @click.option(
+    "--local", is_flag=True, help="Run in this process, without a server. [default: if none is named or running]"
+)
+@click.option(
     "--session",
     "session_id",
     metavar="ID",
@@ -157,7 +145,7 @@ def _conclude(
 @options_of(FilterConfig, without={"receiver"})
 @options_of(ReceiverConfig)
 def command(sources: tuple[str, ...], **options: Any) -> None:
-    """Stream samples through a session of a running server.
+    """Stream samples through a filter or a receiver: in a session of a server, or in this process.
 
     A filter takes x and d: two files, or one table or array with both. For several inputs, give a file for each
     and then d, or --inputs and a file with that many channels. With --constellation and --symbol-rate
@@ -173,37 +161,26 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     check_report_name(options["report"])
     check_destinations([options["output"], options["report"]], [*sources, *files_of(options)])
     with ExitStack() as cleanup:
-        client = cleanup.enter_context(Client(options["server"], options["token"]))
+        client = cleanup.enter_context(chosen_server(options))
         source, config, session = _prepare(client, sources, options)
         sink = Sink(options["output"], options["fields"], config) if options["output"] else None
-        name = options["name"] or Path(source.name).name[:200].encode(errors="replace").decode()
         output_rate = config.receiver.symbol_rate if config.receiver else source.sample_rate
         write = cleanup.enter_context(sink.open(output_rate)) if sink else None
-        is_new = session is None
-        session = session or client.create_session(**config.model_dump(), id=options["session_id"], name=name)
-        tally = Tally(config.receiver is not None, options["tail"], session)
+        host = _host(client, session, config, source, options)
+        tally = Tally(config.receiver is not None, options["tail"], host.session)
         history = StreamHistory(config) if options["report"] else None
         feed = Feed(source, tally, history, options["limit"])
-
-        # A refusal, as of a second writer, comes here: before the session is ours to delete.
-        stream = client.stream(session["id"], format=source.format)
-        if options["delete"]:
-            cleanup.enter_context(_deleted_after(client, session["id"], is_new, feed, tally))
-        # Leaving this block raises unless the server has saved every sample.
-        with stream:
+        with host.stream(source.format, feed.is_whole) as stream:
             for output in feed.outputs(stream, options["progress"]):
                 if write:
                     write(output)
-        with suppress(SteadytapError):
-            session = client.session(session["id"])
-    _conclude(source, session, tally, history, options)
-    if feed.failure:
-        raise feed.failure
-    if feed.is_cut_short:
-        raise _Interrupted(f"stopped after {tally.samples:,} samples, before the end of {source.name}")
-    if not tally.samples:
-        raise click.ClickException(f"{source.name} gave no samples")
-    if sink and not sink.is_written:
-        raise click.ClickException(f"{source.name} was too short to give any output, so none was written")
-    if session["status"].startswith("diverged"):
-        raise click.ClickException(session["status"])
+    session = host.session
+    failure = _failure(source, feed, tally, sink, session)
+    summary = tally.summary(session, source.sample_rate, failure)
+    click.echo(to_json(summary) if options["as_json"] else summary_text(summary), err=options["output"] == "-")
+    if history and tally.samples:
+        from steadytap_cli.reports.stream import write_stream_report
+
+        write_stream_report(options["report"], source, summary, history, tally.tail, session)
+    if failure:
+        raise failure

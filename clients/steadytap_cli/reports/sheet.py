@@ -21,8 +21,9 @@ _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title>
 <style>body {{font: 15px system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem}}
-th {{text-align: left; padding-right: 2rem}} img {{width: 100%; margin-top: 1.5rem}}</style>
-<h1>{title}</h1><table>{rows}</table><img alt="{contents}" src="data:image/png;base64,{picture}"></html>
+th {{text-align: left; padding-right: 2rem}} img {{width: 100%; margin-top: 1.5rem}}
+[role=alert] {{padding: 1rem; font-weight: bold; color: white; background: #c62828}}</style>
+{alarm}<h1>{title}</h1><table>{rows}</table><img alt="{contents}" src="data:image/png;base64,{picture}"></html>
 """
 
 
@@ -83,12 +84,14 @@ class Sheet:
         axes.xaxis.set_major_formatter(EngFormatter())
         axes.legend()
 
-    def save(self, name: str, title: str, summary: Sequence[tuple[str, str]]) -> None:
+    def save(self, name: str, title: str, summary: Sequence[tuple[str, str]], alarm: str | None = None) -> None:
+        """An `alarm` stands above all else, in red."""
         picture = BytesIO()
         if name.lower().endswith(".png"):
-            lines = [title, *(f"{label}: {value}" for label, value in summary)]
+            lines = [*filter(None, [alarm]), title, *(f"{label}: {value}" for label, value in summary)]
             self._figure.set_figheight(self._figure.get_figheight() + 0.2 * len(lines))
-            self._figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=10, parse_math=False)
+            colour = ALARM if alarm else "black"
+            self._figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=10, color=colour, parse_math=False)
             self._figure.savefig(picture, dpi=100)
             replace_file(Path(name), picture.getvalue())
             return
@@ -99,6 +102,7 @@ class Sheet:
         contents = html.escape(", ".join(axes.get_title() for axes in self._figure.axes))
         page = _PAGE.format(
             title=html.escape(title),
+            alarm=f'<p role="alert">{html.escape(alarm)}</p>' if alarm else "",
             rows=rows,
             contents=contents,
             picture=b64encode(picture.getvalue()).decode(),

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from steadytap.output import Output
 from steadytap.recordings import Gap, Recording, RecordingError
 from steadytap_cli.reports.history import StreamHistory
+from steadytap_cli.streaming.hosts import InProcess
 from steadytap_cli.streaming.tally import Tally
 from steadytap_client.client import Stream
 from steadytap_client.conversation import Chunk
@@ -43,7 +44,11 @@ class Feed:
         #: Whether the user stopped a file before its end. For a radio, that is the usual way to end.
         self.is_cut_short = False
 
-    def outputs(self, stream: Stream, show_progress: bool | None) -> Iterator[Output]:
+    def is_whole(self) -> bool:
+        """Whether the source has given samples, and ended as it should."""
+        return self._tally.samples > 0 and not self.is_cut_short and not self.failure
+
+    def outputs(self, stream: Stream | InProcess, show_progress: bool | None) -> Iterator[Output]:
         """With `show_progress` left open, progress is shown on a terminal."""
         total = min(filter(None, (self._source.length, self._limit)), default=None)
         hidden = None if show_progress is None else not show_progress

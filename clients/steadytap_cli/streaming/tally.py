@@ -96,7 +96,7 @@ class Tally:
             quality = f"locked, MER {in_db(mse and -mse)}" if self.locked else "searching"
         return f"{quality}, dropped {self.dropped}"
 
-    def summary(self, session: dict[str, Any], sample_rate: float | None) -> dict[str, Any]:
+    def summary(self, session: dict[str, Any], sample_rate: float | None, failure: Exception | None) -> dict[str, Any]:
         seconds, (mse, nmse) = time.monotonic() - self._started, _error_figures(self.tail)
         quality = (
             {"mer_db": mse and -mse, "locked_outputs": self._locked_outputs}
@@ -106,6 +106,7 @@ class Tally:
         return {
             "session": session["id"],
             "status": session["status"],
+            "failure": failure and str(failure),
             "samples": self.samples,
             "outputs": self.outputs,
             "dropped": self.dropped,
@@ -122,7 +123,7 @@ class Tally:
 def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     metrics = summary["metrics"]
     rows = [
-        ("Session", f"{summary['session']} ({summary['status']})"),
+        ("Session", f"{summary['session'] or 'none, in this process'} ({summary['status']})"),
         (
             "Samples",
             f"{summary['samples']:,} in {summary['seconds']:.2f} s ({summary['samples_per_second'] / 1e6:.2f} MS/s)",
