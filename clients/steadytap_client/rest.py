@@ -20,6 +20,7 @@ from steadytap.recordings import sigmf_pair, split_variable
 from steadytap_client.errors import SteadytapError, foreign, refusal, silent, unreachable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+MOST_LISTED = 10_000
 
 Answer = TypeVar("Answer")
 Upload = tuple[str, tuple[str, Any]]
@@ -102,8 +103,9 @@ class RestCalls(ABC, Generic[Answer]):
         """Takes a filter's settings, or `snapshot`, or an identified `model`; and perhaps `id` and `name`."""
         return self._send("POST", "/v1/sessions", settings)
 
-    def sessions(self) -> Answer:
-        return self._request("GET", "/v1/sessions")
+    def sessions(self, search: str = "", *, limit: int = MOST_LISTED, offset: int = 0) -> Answer:
+        """Newest first. Each word of `search` must be in the name or the id."""
+        return self._request("GET", "/v1/sessions", params={"search": search, "limit": limit, "offset": offset})
 
     def session(self, session_id: str) -> Answer:
         return self._request("GET", session_path(session_id))
@@ -115,11 +117,14 @@ class RestCalls(ABC, Generic[Answer]):
     def reset(self, session_id: str) -> Answer:
         return self._request("POST", session_path(session_id, "reset"))
 
-    def delete(self, session_id: str) -> Answer:
-        return self._request("DELETE", session_path(session_id))
+    def delete(self, session_id: str, *, idle_seconds: float | None = None) -> Answer:
+        """With `idle_seconds`, a session that has a stream or was used more lately is refused, with status 409."""
+        condition = {} if idle_seconds is None else {"idle_seconds": idle_seconds}
+        return self._request("DELETE", session_path(session_id), params=condition)
 
-    def snapshot(self, session_id: str) -> Answer:
-        return self._request("GET", session_path(session_id, "snapshot"))
+    def snapshot(self, session_id: str, name: str | None = None) -> Answer:
+        """The present state, or the snapshot that was saved under this name."""
+        return self._request("GET", session_path(session_id, *(["snapshot"] if name is None else ["snapshots", name])))
 
     def restore(self, session_id: str, snapshot: dict[str, Any] | str) -> Answer:
         """Restore a snapshot, or the one that was saved under this name."""

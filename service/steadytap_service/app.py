@@ -28,7 +28,7 @@ def create_app(context: Context) -> FastAPI:
         registry = context.registry
         chores = [
             asyncio.create_task(chore())
-            for chore in (registry.keep_lease, registry.unload_idle, registry.budget.keep_watch)
+            for chore in (registry.keep_lease, registry.unload_idle, registry.sweep, registry.budget.keep_watch)
         ]
         yield
         for chore in chores:

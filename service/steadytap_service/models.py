@@ -18,6 +18,12 @@ _Pair = tuple[float | None, float | None]
 Name = Annotated[str, Field(max_length=200, pattern=_PRINTABLE)]
 # It becomes part of a path, where a slash or a leading dot would mean something else.
 SNAPSHOT_NAME_PATTERN = r"^[^\x00-\x1f\x7f/\\.][^\x00-\x1f\x7f/\\]*$"
+#: What each pattern asks for, in the words of a refusal.
+PATTERN_RULES = {
+    ID_PATTERN: "must be 1 to 64 letters, digits, hyphens or underscores",
+    _PRINTABLE: "must not hold a tab, a line break or another control character",
+    SNAPSHOT_NAME_PATTERN: "must not start with a dot, nor hold a slash, a backslash or a control character",
+}
 
 
 def is_session_id(text: str) -> bool:
@@ -82,6 +88,8 @@ class SessionSummary(BaseModel):
     name: str
     created: float
     """Seconds since 1970."""
+    last_used: float | None = None
+    """When it last had a stream or was changed, in seconds since 1970. Looking at it does not count."""
     algorithm: str = ""
     receiver: bool = False
     status: str = "damaged"
@@ -101,6 +109,10 @@ class SessionDetail(SessionSummary):
     """Rises with each reset and restore."""
     config: FilterConfig
     """Every setting. A step or a width that sets itself is `null` here; `metrics` has its present value."""
+    settings: dict[str, Any]
+    """The algorithm, and the settings that differ from its defaults. They create a session like this one."""
+    corrections: dict[str, Any]
+    """The receiver's settings for which its `diagnosis` names a better value."""
     impulse_response: list[_Pair] | list[list[_Pair]]
     """`[re, im]` for each tap, from the delay in `metrics` on. With several inputs, a tap is a list with one each."""
 

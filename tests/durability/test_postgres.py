@@ -38,3 +38,20 @@ def test_a_commit_whose_answer_is_lost_is_not_called_a_refusal(database, tmp_pat
         assert caught.value.status == status
     database.start()
     store.close()
+
+
+def test_an_older_store_gains_its_columns_and_only_abandoned_sessions_are_swept(database, tmp_path):
+    older = Store(database.url, tmp_path)
+    older.insert(ROW._replace(key="lasting", name="Bench 100%"), 0, 10)
+    with older._transaction() as connection:
+        connection.execute(sql.text("ALTER TABLE sessions DROP COLUMN pictures, DROP COLUMN temporary"))
+    older.close()
+    store = Store(database.url, tmp_path)
+    for key, created in (("held", 0), ("abandoned", 0), ("new", 2)):
+        store.insert(ROW._replace(key=key), created, 10, temporary=True)
+    store.renew("here", 600)
+    store.take("held")
+    store.delete_abandoned(before=1)
+    assert {row.id for row in store.list_sessions(10, 0)} - {ROW.key} == {"lasting", "held", "new"}
+    assert [row.id for row in store.list_sessions(10, 0, "% bench")] == ["lasting"]
+    store.close()

@@ -19,6 +19,7 @@ from steadytap_service.sessions.session import Session
 from steadytap_service.settings import Settings
 from steadytap_service.storage.checkpoint import Checkpoint
 from steadytap_service.storage.store import Row
+from tests.service.servers import wait_until
 from tests.service.signals import antennas
 
 SYSTEM = simulation.system(8192, noise="impulses", snr_db=40)
@@ -95,6 +96,22 @@ def test_a_new_epoch_shows_nothing_of_the_old(client, watch, other):
         with client.stream(session) as stream:
             stream.process(SYSTEM.x[:100])
         assert len(receive(watcher, lambda frame: frame["samples"])["before"]) == 100
+
+
+def test_the_pictures_of_a_stream_that_nobody_watched_last_until_a_reset(client, watch):
+    session = client.create_session(taps=4)["id"]
+    with client.stream(session) as stream:
+        output = stream.process(SYSTEM.x, SYSTEM.d)
+    wait_until(lambda: not client.session(session)["streaming"])
+    client.retune(session, step_size=0.5, name="kept")
+    with watch(session) as watcher:
+        frame = receive(watcher)
+        client.reset(session)
+        assert "last_errors" not in receive(watcher, lambda frame: frame["epoch"])
+    np.testing.assert_array_equal(as_complex(frame["after"]), output.prediction[-400:])
+    assert (frame["name"], frame["step_size"], "error_db" in frame) == ("kept", 0.5, False)
+    assert [point["at"] for point in frame["last_errors"]] == list(range(8192 - 1024, 8192, 64))
+    assert np.median([point["error_db"] for point in frame["last_errors"]]) == pytest.approx(-39, abs=1.5)
 
 
 def test_a_deleted_session_ends_its_watch(client, watch):

@@ -163,8 +163,8 @@ def test_an_identified_model_seeds_a_session(client):
         ({"algorithm": "lms"}, ["algorithm"], "'mccc-cvkw'"),
         ({"receiver": {"rolloff": 2}}, ["receiver", "rolloff"], "from 0.05 to 1, not 2"),
         ({"step_size": 2}, [], "above 0 and below 2, not 2"),
-        ({"id": "a/b"}, ["id"], "A-Za-z0-9"),
-        ({"name": "a\0"}, ["name"], "pattern"),
+        ({"id": "a/b"}, ["id"], "1 to 64 letters"),
+        ({"name": "a\0"}, ["name"], "control character"),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_range(client, http, settings, field, text):

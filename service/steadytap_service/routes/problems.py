@@ -15,7 +15,7 @@ from steadytap.config.problems import list_problems
 from steadytap.protocol.json_arrays import to_json
 from steadytap_service import telemetry
 from steadytap_service.errors import Refusal
-from steadytap_service.models import Problem
+from steadytap_service.models import PATTERN_RULES, Problem
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Problem, "description": "Refused; nothing was changed"},
@@ -47,12 +47,18 @@ def as_bad_input() -> Iterator[None]:
         raise Refusal(422, str(error)) from None
 
 
+def _in_words(error: dict[str, Any]) -> dict[str, Any]:
+    """Pydantic would quote the regular expression."""
+    if error["type"] != "string_pattern_mismatch":
+        return error
+    return error | {"msg": PATTERN_RULES.get(error["ctx"]["pattern"], "holds a character that is not allowed there")}
+
+
 async def _answer(connection: HTTPConnection, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         # The input itself is left out: it may be huge, or NaN, which JSON cannot hold.
-        problems = [
-            ([part for part in path if part != "body"], message) for path, message in list_problems(error.errors())
-        ]
+        listed = list_problems([_in_words(each) for each in error.errors()])
+        problems = [([part for part in path if part != "body"], message) for path, message in listed]
         lines = (f"{'.'.join(map(str, path))}: {message}" if path else message for path, message in problems)
         return problem(422, "; ".join(lines), [{"loc": path, "msg": message} for path, message in problems])
     if isinstance(error, HTTPException):

@@ -8,9 +8,10 @@ from fastapi import APIRouter, Query
 
 from steadytap import Filter, FilterConfig, Model
 from steadytap_service.context import Sessions
-from steadytap_service.models import LEARNING_SETTINGS, NewSession, Retuning, SessionDetail, SessionSummary
+from steadytap_service.models import LEARNING_SETTINGS, Name, NewSession, Retuning, SessionDetail, SessionSummary
 from steadytap_service.routes.forwarding import OwnerRoute
 from steadytap_service.routes.problems import as_bad_input
+from steadytap_service.sessions.advice import chosen_settings, corrections
 from steadytap_service.sessions.registry import Registry
 from steadytap_service.sessions.session import Session
 from steadytap_service.sessions.workload import sized_work
@@ -21,7 +22,14 @@ router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=OwnerRo
 def _detail(summary: dict[str, Any], adaptive: Filter, epoch: int) -> SessionDetail:
     taps = adaptive.impulse_response
     response = np.stack([taps.real, taps.imag], axis=-1).tolist()
-    return SessionDetail(**summary, epoch=epoch, config=adaptive.config, impulse_response=response)
+    return SessionDetail(
+        **summary,
+        epoch=epoch,
+        config=adaptive.config,
+        settings=chosen_settings(adaptive.config),
+        corrections=corrections(adaptive.config, summary["metrics"]["diagnosis"]),
+        impulse_response=response,
+    )
 
 
 async def detail_of(session: Session) -> SessionDetail:
@@ -55,9 +63,10 @@ async def list_sessions(
     registry: Sessions,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000,
     offset: Annotated[int, Query(ge=0, le=1 << 30)] = 0,
+    search: Annotated[Name, Query(description="Words that the name or the id must hold, in any case")] = "",
 ) -> list[SessionSummary]:
     """The sessions, newest first."""
-    return await registry.summaries(limit, offset)
+    return await registry.summaries(limit, offset, search)
 
 
 @router.get("/{session_id}")
@@ -93,6 +102,11 @@ async def reset_session(registry: Sessions, session_id: str) -> SessionDetail:
 
 
 @router.delete("/{session_id}", status_code=204)
-async def delete_session(registry: Sessions, session_id: str) -> None:
-    """Delete the session and its named snapshots, and close its stream."""
-    await registry.delete(await registry.get(session_id, even_damaged=True, even_without_room=True))
+async def delete_session(
+    registry: Sessions, session_id: str, idle_seconds: Annotated[float | None, Query(ge=0, le=1e12)] = None
+) -> None:
+    """Delete the session and its named snapshots, and close its stream.
+
+    With `idle_seconds`, it is refused with 409 if the session has a stream, or was used more lately than that.
+    """
+    await registry.delete(await registry.get(session_id, even_damaged=True, even_without_room=True), idle_seconds)

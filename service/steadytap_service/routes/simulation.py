@@ -104,7 +104,7 @@ async def simulate(socket: WebSocket, registry: Sessions, signal: Literal["link"
     try:
         async with AsyncExitStack() as cleanup:
             for label, settings in _CONTENDERS[signal].items():
-                created = await registry.create(Filter(**settings), name=f"{label} (simulated)")
+                created = await registry.create(Filter(**settings), name=f"{label} (simulated)", temporary=True)
                 sessions.append(await registry.get(created["id"]))
                 cleanup.push_async_callback(_remove, registry, sessions[-1])
                 await sessions[-1].attach(writer, None)

@@ -8,7 +8,7 @@ from typing import Any
 from steadytap_service.background import in_background
 from steadytap_service.errors import Refusal
 from steadytap_service.sessions.resuming import Position
-from steadytap_service.sessions.summaries import encode_summary
+from steadytap_service.sessions.summaries import encode_summary, saved_at
 from steadytap_service.settings import Settings
 from steadytap_service.storage.checkpoint import Checkpoint
 from steadytap_service.storage.saver import Saver
@@ -27,6 +27,8 @@ class Checkpointer:
         """`save` is started whenever a checkpoint is due."""
         self._key, self._fence = row.key, row.held
         self._position, self._saver, self._settings, self._save = position, saver, settings, save
+        #: When the row was last written, which only a stream or a change does.
+        self.written = saved_at(row.summary)
         #: Whether the store may hold something other than the session in memory.
         self.unsaved = False
         self._unsaved_samples, self._due_samples = 0, settings.checkpoint_samples
@@ -70,12 +72,18 @@ class Checkpointer:
         self.unsaved, self._unsaved_samples = False, 0
         return True
 
-    async def write(self, latest: Checkpoint, fallback: Checkpoint | None, name: str, summary: dict[str, Any]) -> bool:
+    async def write(
+        self,
+        latest: Checkpoint,
+        fallback: Checkpoint | None,
+        name: str,
+        summary: dict[str, Any],
+        pictures: bytes | None,
+    ) -> bool:
         """Returns once the row is on disk; false if the session has gone to another owner."""
         client, history = self._position.client, self._position.history
-        row = Row(
-            self._key, self._fence, name, encode_summary(summary), client, latest.data, fallback and fallback.data
-        )
+        states = latest.data, fallback and fallback.data
+        row = Row(self._key, self._fence, name, encode_summary(summary), client, *states, pictures)
         history.begin_write()
         try:
             held = await self._saver.save(row)
@@ -85,4 +93,5 @@ class Checkpointer:
             raise
         if held:
             history.end_write(latest, fallback)
+            self.written = time.time()
         return held

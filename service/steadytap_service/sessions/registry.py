@@ -20,6 +20,8 @@ from steadytap_service.storage.checkpoint import Checkpoint
 from steadytap_service.storage.saver import Saver
 from steadytap_service.storage.store import Row, Store
 
+_SWEEP_SECONDS = 30
+
 
 class Registry:
     def __init__(self, settings: Settings, store: Store, address: str) -> None:
@@ -42,17 +44,22 @@ class Registry:
             share = f"the sessions' share of the limit of {self.budget.limit} bytes of memory"
             raise Refusal(429, f"this session alone would exceed {share}{advice}")
 
-    async def create(self, adaptive: Filter, session_id: str | None = None, name: str = "") -> dict[str, Any]:
-        """Store a new session. It is loaded by whichever replica is first asked for it."""
+    async def create(
+        self, adaptive: Filter, session_id: str | None = None, name: str = "", *, temporary: bool = False
+    ) -> dict[str, Any]:
+        """Store a new session. It is loaded by whichever replica is first asked for it.
+
+        A `temporary` one is for the caller to delete. If the server dies first, `sweep` does.
+        """
         key, created, summary = session_id or secrets.token_hex(8), time.time(), describe(adaptive)
         checkpoint = await asyncio.to_thread(Checkpoint.of, adaptive)
         self._check_fits(memory_bytes(adaptive.config, checkpoint))
         # Fences start apart, so that an old owner cannot write to a new session of the same id.
         fence = time.time_ns() // 1000
         row = Row(key, fence, name, encode_summary(summary), None, checkpoint.data, None)
-        await asyncio.to_thread(self.store.insert, row, created, self.settings.max_sessions)
+        await asyncio.to_thread(self.store.insert, row, created, self.settings.max_sessions, temporary)
         telemetry.log.info("session created", session=key, algorithm=adaptive.config.algorithm)
-        return summary | {"id": key, "name": name, "created": created}
+        return summary | {"id": key, "name": name, "created": created, "last_used": created}
 
     async def get(self, key: str, *, even_damaged: bool = False, even_without_room: bool = False) -> Session:
         """The session, owned by this replica. Raises `OwnedElsewhere` if a live one has it."""
@@ -70,9 +77,11 @@ class Registry:
         session.last_used = time.monotonic()
         return session
 
-    async def delete(self, session: Session) -> None:
+    async def delete(self, session: Session, idle_seconds: float | None = None) -> None:
         async with session.saving:
             session.check_open()
+            if idle_seconds is not None:
+                session.check_idle(idle_seconds)
             if not await asyncio.to_thread(self.store.delete, session.id, session.fence):
                 session.end(taken_over())
                 raise taken_over()
@@ -81,13 +90,13 @@ class Registry:
             self._forget(session.id)
         telemetry.log.info("session deleted", session=session.id)
 
-    async def summaries(self, limit: int, offset: int) -> list[SessionSummary]:
+    async def summaries(self, limit: int, offset: int, search: str) -> list[SessionSummary]:
         # One at a time, since a long list takes tens of megabytes while it is made.
         async with self._listing:
-            return await self._summaries(limit, offset)
+            return await self._summaries(limit, offset, search)
 
-    async def _summaries(self, limit: int, offset: int) -> list[SessionSummary]:
-        rows = await asyncio.to_thread(self.store.list_sessions, limit, offset)
+    async def _summaries(self, limit: int, offset: int, search: str) -> list[SessionSummary]:
+        rows = await asyncio.to_thread(self.store.list_sessions, limit, offset, search)
         fresh_seconds = 3 * self.settings.checkpoint_seconds if self.store.shared else 0
         listed = []
         for count, row in enumerate(rows, 1):
@@ -189,6 +198,17 @@ class Registry:
             except Refusal as failure:
                 telemetry.log.warning("lease not renewed", cause=failure.message)
             await asyncio.sleep(self.settings.lease_seconds / 5)
+
+    async def sweep(self) -> None:
+        """Delete the temporary sessions that a server left behind when it died."""
+        while True:
+            # A lone server has made none of its own yet. Among replicas, a new one has no owner for a moment.
+            before = time.time() - (_SWEEP_SECONDS if self.store.shared else 0)
+            with suppress(Refusal):
+                await asyncio.to_thread(self.store.delete_abandoned, before)
+            if not self.store.shared:
+                return
+            await asyncio.sleep(_SWEEP_SECONDS)
 
     async def unload_idle(self) -> None:
         while True:

@@ -16,6 +16,7 @@ from steadytap_service.errors import Refusal, taken_over
 from steadytap_service.sessions.checkpointing import Checkpointer
 from steadytap_service.sessions.filtering import Filtering
 from steadytap_service.sessions.history import History
+from steadytap_service.sessions.pictures import VIEW_BYTES, Pictures
 from steadytap_service.sessions.resuming import Position
 from steadytap_service.sessions.summaries import describe
 from steadytap_service.sessions.workload import memory_bytes, sized_work
@@ -58,6 +59,7 @@ class Session:
             history.fallback = Checkpoint.read(row.fallback) if row.fallback else None
         self.position = Position(row.client, history)
         self._checkpointer = Checkpointer(row, self.position, saver, settings, self.save)
+        self.pictures = Pictures(adaptive.config, row.pictures)
         self._become(adaptive, latest)
 
     def _become(self, adaptive: Filter, checkpoint: Checkpoint) -> None:
@@ -74,6 +76,12 @@ class Session:
     def check_open(self) -> None:
         if self.ended:
             raise Refusal(self.ended.status, self.ended.message)
+
+    def check_idle(self, seconds: float) -> None:
+        if self.writer:
+            raise Refusal(409, f"session {self.id!r} has a stream")
+        if seconds and time.time() - (self._checkpointer.written or time.time()) < seconds:
+            raise Refusal(409, f"session {self.id!r} has not been idle for {seconds:g} seconds")
 
     def _check_writer(self, writer: Writer) -> None:
         if self.ended or self.writer is not writer:
@@ -92,6 +100,7 @@ class Session:
         return (
             describe(self.filter)
             | {"streaming": streaming, "rate": self._checkpointer.rate if streaming else 0.0}
+            | {"last_used": time.time() if streaming else self._checkpointer.written}
             | ({"status": "damaged"} if self.damage else {})
         )
 
@@ -118,6 +127,8 @@ class Session:
                 self.end(failure)
                 raise failure from None
             self._count_message(count)
+            if block:
+                self.pictures.add(block, output, self.tap is not None)
         # After the reply has gone.
         asyncio.get_running_loop().call_soon(telemetry.count_message, count, self.last_used - started)
         if self.tap and block:
@@ -167,13 +178,18 @@ class Session:
             self.writer.notify(**message)
 
     async def _write(
-        self, latest: Checkpoint, fallback: Checkpoint | None, name: str | None = None, of: Filter | None = None
+        self,
+        latest: Checkpoint,
+        fallback: Checkpoint | None,
+        name: str | None = None,
+        of: Filter | None = None,
+        pictures: Pictures | None = None,
     ) -> None:
-        summary = describe(of) if of else self.summary()
-        if not await self._checkpointer.write(latest, fallback, self.name if name is None else name, summary):
+        name, summary = self.name if name is None else name, describe(of) if of else self.summary()
+        if not await self._checkpointer.write(latest, fallback, name, summary, (pictures or self.pictures).kept):
             self.end(taken_over())
         self.check_open()
-        self.name = self.name if name is None else name
+        self.name = name
 
     async def rename(self, name: str) -> None:
         """Unlike a change of the filter, this leaves every resume possible."""
@@ -203,10 +219,11 @@ class Session:
             place = position.epoch + restarts, position.messages, not self.writer
             checkpoint = await asyncio.to_thread(Checkpoint.of, changed, *place)
             await admit(memory_bytes(changed.config, checkpoint))
+            pictures = Pictures(changed.config) if restarts else self.pictures
             # Messages from before the change could not be replayed as they first ran, so no fallback is kept.
-            await self._write(checkpoint, None, name, changed)
+            await self._write(checkpoint, None, name, changed, pictures)
             self._become(changed, checkpoint)
-            self.damage = None
+            self.damage, self.pictures = None, pictures
             if restarts:
                 self._notify(type="restart", epoch=position.epoch, samples=changed.samples)
 
@@ -238,6 +255,7 @@ class Session:
         async with self.lock:
             # Also when nothing is new there is a checkpoint, so that the stored summary no longer says "streaming".
             self._declare_lost(lost)
+            await sized_work(self.footprint + VIEW_BYTES * self.filter.config.inputs, self.pictures.keep, self.filter)
         await self.save()
 
 

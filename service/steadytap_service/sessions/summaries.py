@@ -26,11 +26,19 @@ def encode_summary(summary: dict[str, Any]) -> bytes:
     return to_json(summary | {"saved": time.time()})
 
 
+def saved_at(data: bytes) -> float | None:
+    """When this copy was stored, unless it is damaged."""
+    try:
+        return float(orjson.loads(data)["saved"])
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
 def stored_summary(data: bytes, labels: dict[str, Any], fresh_seconds: float) -> SessionSummary:
     """Only a copy younger than `fresh_seconds` is believed to be streaming, on another replica."""
     try:
         summary = orjson.loads(data)
         stale = {} if abs(time.time() - summary["saved"]) < fresh_seconds else {"streaming": False, "rate": 0.0}
-        return SessionSummary.model_validate(summary | stale | labels)
+        return SessionSummary.model_validate(summary | stale | labels | {"last_used": summary["saved"]})
     except (ValueError, TypeError, KeyError):
         return SessionSummary(id=str(labels["id"]), name="", created=0.0, status="damaged")

@@ -6,6 +6,7 @@ from typing import TypeVar, TypeVarTuple
 
 from steadytap import FilterConfig
 from steadytap.adaptive.core import is_short
+from steadytap_service.sessions.pictures import picture_bytes
 from steadytap_service.storage.checkpoint import Checkpoint
 
 # Copying or converting more than this would hold up the event loop for over a millisecond or so.
@@ -54,10 +55,10 @@ def _nanoseconds(config: FilterConfig, automatic: bool) -> float:
 
 
 def memory_bytes(config: FilterConfig, checkpoint: Checkpoint) -> int:
-    """About what a filter, its work buffers and its checkpoints take, also once it has learnt something."""
+    """About what a filter, its work buffers, checkpoints and pictures take, also once it has learnt something."""
     held = 11 * config.inputs * config.max_delay if config.delay == "auto" else 0
     size = len(checkpoint.data) + _LEARNT_WEIGHT_BYTES * config.weight_count + held
-    return _with_copies(size) + 8 * (256 * config.weight_count // config.taps) + 16384
+    return _with_copies(size) + 8 * (256 * config.weight_count // config.taps) + 16384 + picture_bytes(config)
 
 
 def delay_memory_bytes(config: FilterConfig) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Integer, LargeBinary, MetaData, String, Table
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Integer, LargeBinary, MetaData, String, Table
 from sqlalchemy.types import TypeDecorator
 
 STORE_VERSION = 1
@@ -45,6 +45,10 @@ sessions = Table(
     Column("client", String),
     Column("latest", _Bytes, nullable=False),
     Column("fallback", _Bytes),
+    # From here on, a column may be missing from an older store, and is then added. Older releases ignore it.
+    # The pictures of the last stream.
+    Column("pictures", _Bytes),
+    Column("temporary", Boolean),
 )
 
 snapshots = Table(

@@ -10,6 +10,7 @@ from uuid import uuid4
 
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, SQLAlchemyError
+from sqlalchemy.schema import CreateColumn
 
 from steadytap_service.errors import OwnedElsewhere, Refusal, no_session, outcome_unknown
 from steadytap_service.storage.reserve import Reserve
@@ -35,6 +36,7 @@ class Row(NamedTuple):
     client: str | None
     latest: bytes
     fallback: bytes | None
+    pictures: bytes | None = None
 
 
 def _prepare_sqlite(connection: Any, record: object) -> None:
@@ -46,6 +48,16 @@ def _prepare_sqlite(connection: Any, record: object) -> None:
         _CHEAP_DELETES,
     ):
         connection.execute(f"PRAGMA {pragma}")
+    # SQLite's own knows only ASCII.
+    connection.create_function("lower", 1, lambda text: str(text).lower(), deterministic=True)
+
+
+def _add_missing_columns(connection: sql.Connection) -> None:
+    present = {column["name"] for column in sql.inspect(connection).get_columns(sessions.name)}
+    for column in sessions.c:
+        if column.name not in present:
+            definition = CreateColumn(column).compile(connection)
+            connection.execute(sql.text(f"ALTER TABLE {sessions.name} ADD COLUMN {definition}"))
 
 
 def _connect(url: str | None, folder: Path) -> sql.Engine:
@@ -92,6 +104,7 @@ class Store:
                     500,
                     f"the store has version {version}, and this release reads {STORE_VERSION}; upgrade Steadytap",
                 )
+            _add_missing_columns(connection)
 
         if self._reserve:
             self._reserve.fill()
@@ -144,8 +157,8 @@ class Store:
             held = sql.select(sessions.c.id, sessions.c.fence).where(sessions.c.owner == self._replica)
             return {row.id: row.fence for row in connection.execute(held)}
 
-    def insert(self, row: Row, created: float, limit: int) -> None:
-        values = {name: value for name, value in row._asdict().items() if name in sessions.c}
+    def insert(self, row: Row, created: float, limit: int, temporary: bool = False) -> None:
+        values = {name: value for name, value in row._asdict().items() if name in sessions.c} | {"temporary": temporary}
         with self._transaction(is_change=True) as connection:
             if (connection.scalar(sql.select(sql.func.count()).select_from(sessions)) or 0) >= limit:
                 raise Refusal(429, f"the server has its limit of {limit} sessions; delete some")
@@ -173,7 +186,7 @@ class Store:
                 connection.execute(
                     sessions.update().where(sessions.c.id == key).values(owner=self._replica, fence=fence)
                 )
-        return Row(key, fence, found.name, found.summary, found.client, found.latest, found.fallback), found.created
+        return Row(key, fence, *(getattr(found, name) for name in Row._fields[2:])), found.created
 
     def release(self, key: str, fence: int) -> None:
         if self.shared:
@@ -192,8 +205,17 @@ class Store:
     def delete(self, key: str, fence: int) -> bool:
         return self._remove(sessions.delete().where(sessions.c.id == key, sessions.c.fence == fence))
 
-    def list_sessions(self, limit: int, offset: int) -> Sequence[Any]:
+    def delete_abandoned(self, before: float) -> None:
+        """Of the temporary sessions that were made before this time, those that no live replica holds."""
+        abandoned = sessions.delete().where(sessions.c.temporary, sessions.c.created < before)
+        is_held = sql.exists().where(replicas.c.id == sessions.c.owner, replicas.c.expires > _NOW)
+        self._remove(abandoned.where(~is_held) if self.shared else abandoned)
+
+    def list_sessions(self, limit: int, offset: int, search: str = "") -> Sequence[Any]:
+        """Each word of `search` must be in the name or the id."""
         query = sql.select(sessions.c.id, sessions.c.name, sessions.c.created, sessions.c.summary)
+        for word in search.split():
+            query = query.where((sessions.c.name + " " + sessions.c.id).icontains(word, autoescape=True))
         with self._transaction() as connection:
             return connection.execute(
                 query.order_by(sessions.c.created.desc(), sessions.c.id).limit(limit).offset(offset)
