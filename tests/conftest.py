@@ -39,9 +39,14 @@ def recordings():
 
 
 @pytest.fixture(scope="session")
-def server(warm_kernels):
+def server_data_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("server")
+
+
+@pytest.fixture(scope="session")
+def server(warm_kernels, server_data_dir):
     """A real server with default settings, shared by the tests that do it no harm."""
-    with local_server() as running:
+    with local_server(data_dir=server_data_dir) as running:
         yield running
 
 

@@ -7,6 +7,11 @@ def in_db(value: float | None) -> str:
     return "unknown" if value is None else f"{value:.2f} dB"
 
 
+def printable(text: str) -> str:
+    """Someone's text, with whatever a terminal would take as a command written out as an escape."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns: the first to the left, and if there are several more, those to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -14,6 +14,7 @@ _COMMANDS = {
     "stream": "Stream a recording or a radio through a filter or a receiver.",
     "identify": "Fit a model to two recordings.",
     "predistort": "Make a predistorter for an amplifier.",
+    "sessions": "List, rename and delete a server's sessions, and move their snapshots.",
     "simulate": "Write test signals.",
     "reproduce": "Redraw the experiments of the two papers.",
 }
