@@ -12,12 +12,16 @@ from steadytap.arrays import Floats, Samples
 
 RECORD = np.dtype([("prediction", "<c8"), ("error", "<c8"), ("kernel_width", "<f4")])
 
-DECISION_RECORD = np.dtype([*RECORD.descr, ("decision", "<c8")])
-
 # An error beyond this many kernel widths has about 1% of the weight, and counts as a rejected impulse.
 REJECTED_WIDTHS = 3.0
 
-EventType = Literal["lock", "unlock", "preamble", "gap", "rescale", "diverged", "delay"]
+EventType = Literal["lock", "unlock", "preamble", "sync", "gap", "rescale", "diverged", "delay"]
+
+
+def receiver_record(decisions: bool, soft_bits: int) -> np.dtype[np.void]:
+    """The layout of a receiver's output, with this many soft bits for each symbol."""
+    fields: list[Any] = [*RECORD.descr, *[("decision", "<c8")] * decisions]
+    return np.dtype([*fields, ("soft_bits", "<f4", (soft_bits,))] if soft_bits else fields)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,11 @@ class Output:
     def decision(self) -> Samples:
         """A receiver's nearest constellation points, if it was set up with `decisions`."""
         return self._field("decision")
+
+    @cached_property
+    def soft_bits(self) -> Floats:
+        """`[symbol, bit]`: a receiver's log-likelihood ratios, positive for 1, if it was set up with `soft_bits`."""
+        return self._field("soft_bits")
 
     def _field(self, name: str) -> NDArray[Any]:
         names = self.records.dtype.names or ()

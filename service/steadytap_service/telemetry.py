@@ -26,7 +26,7 @@ EVICTIONS = Counter("steadytap_evictions", "Clients that were disconnected to fr
 
 # A series that first appears at 1 shows no increase, so an alert on it would miss the first failure.
 for _counter, _labels in (
-    (EVENTS, ("lock", "unlock", "preamble", "gap", "rescale", "diverged")),
+    (EVENTS, ("lock", "unlock", "preamble", "sync", "gap", "rescale", "diverged")),
     (REFUSALS, (400, 401, 403, 404, 405, 408, 409, 413, 415, 422, 429, 500, 503, 504, 507)),
     (CHECKPOINTS, ("saved", "failed")),
     (JOBS, ("done", "refused", "stopped")),

@@ -21,7 +21,16 @@ def test_a_link_with_echoes_offsets_and_impulses(constellation, impulse_rate, le
 
 @pytest.mark.parametrize(
     ("constellation", "snr_db"),
-    [("bpsk", 25), ("pi4-dqpsk", 25), ("8psk", 25), ("16apsk", 25), ("64qam", 32), ("256qam", 38), (EIGHT_POINTS, 25)],
+    [
+        ("bpsk", 25),
+        ("pi4-dqpsk", 25),
+        ("8psk", 25),
+        ("16apsk", 25),
+        ("32apsk", 28),
+        ("64qam", 32),
+        ("256qam", 38),
+        (EIGHT_POINTS, 25),
+    ],
 )
 def test_every_constellation_locks_and_is_measured(constellation, snr_db):
     reception = blind(constellation, 24_000, snr_db=snr_db)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steadytap.config import FilterConfig
-from steadytap.output import DECISION_RECORD, RECORD, Output
+from steadytap.output import Output, receiver_record
 from steadytap.protocol.wire import choose_fields
 from steadytap.recordings.writers import check_fields, holds_columns, holds_integers, open_writer
 
@@ -21,7 +21,7 @@ class Sink:
 
     def __init__(self, destination: str, fields: str | None, config: FilterConfig) -> None:
         decisions = bool(config.receiver and config.receiver.decisions)
-        available = DECISION_RECORD if decisions else RECORD
+        available = receiver_record(decisions, 0)
         default = None if holds_columns(destination) else "decision" if decisions else "prediction"
         self._destination, self._fields = destination, list(choose_fields(available, fields or default))
         self._record = np.dtype([(name, available[name]) for name in self._fields])

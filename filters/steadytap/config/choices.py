@@ -7,7 +7,21 @@ Features = Literal["linear", "widely_linear", "reduced_gaussian", "polynomial"]
 Width = Literal["none", "fixed", "cvkw", "amccc", "smccc"]
 Update = Literal["gradient", "normalized", "recursive"]
 Form = Literal["envelope", "split"]
-Constellation = Literal["bpsk", "qpsk", "pi4-dqpsk", "8psk", "16qam", "64qam", "256qam", "16apsk"]
+Constellation = Literal["bpsk", "qpsk", "pi4-dqpsk", "8psk", "16qam", "64qam", "256qam", "16apsk", "32apsk"]
+
+BITS_PER_SYMBOL: dict[Constellation, int] = {
+    "bpsk": 1,
+    "qpsk": 2,
+    "pi4-dqpsk": 2,
+    "8psk": 3,
+    "16qam": 4,
+    "64qam": 6,
+    "256qam": 8,
+    "16apsk": 4,
+    "32apsk": 5,
+}
+#: Those whose bits may lie in the changes from one symbol to the next.
+DIFFERENTIAL: tuple[Constellation, ...] = ("bpsk", "qpsk", "pi4-dqpsk", "8psk")
 
 ALGORITHMS: dict[Algorithm, tuple[Features, Width, Update]] = {
     "mccc-cvkw": ("linear", "cvkw", "normalized"),

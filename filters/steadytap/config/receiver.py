@@ -5,13 +5,14 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from steadytap.config.choices import Constellation
+from steadytap.config.choices import BITS_PER_SYMBOL, DIFFERENTIAL, Constellation
 from steadytap.config.ranges import Rate, within
 
 MIN_SAMPLES_PER_SYMBOL, MAX_SAMPLES_PER_SYMBOL = 1.5, 2048
 MAX_POINTS = 256
 MAX_LOOKBACK = 16384
 MAX_TRAINING = 16384
+MIN_SYNC_BITS, MAX_SYNC_BITS = 8, 256
 
 
 def _as_pairs(values: Any) -> Any:
@@ -50,6 +51,12 @@ class ReceiverConfig(BaseModel):
     """Feed past decisions into the equalizer, for channels with deep notches."""
     decisions: bool = False
     """Add hard decisions to the output."""
+    soft_bits: bool = False
+    """Add a log-likelihood ratio for each bit to the output: positive for 1, and zero without a lock."""
+    differential: bool = False
+    """Decode soft bits and decisions from the changes of phase."""
+    sync_word: str | None = None
+    """A text of 0 and 1 that starts each frame. It gives a `sync` event, and resolves any turn, inversion or swap."""
     blanking: bool = True
     """Remove impulses before they reach the filters."""
     lookback: Annotated[int, *within(0, MAX_LOOKBACK)] = 1024
@@ -58,6 +65,37 @@ class ReceiverConfig(BaseModel):
     @property
     def samples_per_symbol(self) -> float:
         return self.sample_rate / self.symbol_rate
+
+    @property
+    def bits_per_symbol(self) -> int:
+        if isinstance(self.constellation, str):
+            return BITS_PER_SYMBOL[self.constellation]
+        return len(self.constellation).bit_length() - 1
+
+    @property
+    def needs_bits(self) -> bool:
+        return self.soft_bits or self.differential or self.sync_word is not None
+
+    @model_validator(mode="after")
+    def _check_bits(self) -> Self:
+        points, word = self.constellation, self.sync_word
+        if self.differential and points not in DIFFERENTIAL:
+            name = points if isinstance(points, str) else "points of your own"
+            raise ValueError(f"differential needs one of {', '.join(DIFFERENTIAL)}, not {name}")
+        if word is not None and (set(word) - set("01") or not MIN_SYNC_BITS <= len(word) <= MAX_SYNC_BITS):
+            raise ValueError(
+                f"sync_word must be {MIN_SYNC_BITS} to {MAX_SYNC_BITS} characters, each 0 or 1, not {word!a:.80}"
+            )
+        if (
+            self.needs_bits
+            and isinstance(points, tuple)
+            and not len(set(points)) == len(points) == 2**self.bits_per_symbol
+        ):
+            raise ValueError(
+                f"{'soft_bits' if self.soft_bits else 'sync_word'} needs 2, 4, 8 and so on to {MAX_POINTS} different "
+                f"points, but constellation has {len(points)}, of which {len(set(points))} are different"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:

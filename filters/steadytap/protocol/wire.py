@@ -161,13 +161,15 @@ def choose_fields(record: np.dtype[np.void], fields: str | None) -> tuple[str, .
     return chosen
 
 
-def describe_record(record: np.dtype[np.void], fields: Sequence[str]) -> list[list[str]]:
-    """`[name, NumPy type]` for each field of a reply's records, in order."""
-    return [[name, record[name].str] for name in fields]
+def describe_record(record: np.dtype[np.void], fields: Sequence[str]) -> list[list[Any]]:
+    """`[name, NumPy type]` for each field of a reply's records, in order. A field of several values adds `[count]`."""
+    return [
+        [name, record[name].base.str, *[list(shape)] * bool(shape)] for name in fields for shape in [record[name].shape]
+    ]
 
 
-def record_of(description: Sequence[Sequence[str]]) -> np.dtype[np.void]:
-    return np.dtype([(name, kind) for name, kind in description])
+def record_of(description: Sequence[Sequence[Any]]) -> np.dtype[np.void]:
+    return np.dtype([(name, kind, *map(tuple, shape)) for name, kind, *shape in description])
 
 
 def encode_reply(output: Output, fields: tuple[str, ...]) -> memoryview:
@@ -175,7 +177,7 @@ def encode_reply(output: Output, fields: tuple[str, ...]) -> memoryview:
     records = output.records
     if fields != records.dtype.names:
         records = records[fields[0]] if len(fields) == 1 else repack_fields(records[list(fields)])
-    return np.ascontiguousarray(records).view(np.uint8).data
+    return np.ascontiguousarray(records).reshape(-1).view(np.uint8).data
 
 
 def encode_json_reply(output: Output, fields: tuple[str, ...]) -> Iterator[bytes]:

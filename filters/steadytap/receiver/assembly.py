@@ -11,6 +11,8 @@ from steadytap.config import ReceiverConfig
 from steadytap.receiver.acquisition.correlator import LONGEST_TEMPLATE, SCAN, new_correlator
 from steadytap.receiver.acquisition.trained import LONGEST_FIT
 from steadytap.receiver.baseband import matched_filter, new_baseband
+from steadytap.receiver.bits.evidence import COLUMNS, DECISION, EVIDENCE
+from steadytap.receiver.bits.state import Bits
 from steadytap.receiver.demodulators.state import CLOCK_RANGE, RUN, cursor_of, new_demodulator
 from steadytap.receiver.frontend.chain import new_front_end
 from steadytap.receiver.modem.alphabet import Alphabet
@@ -28,8 +30,8 @@ def longest_window(alphabet: Alphabet) -> int:
     return 4096 if len(alphabet.points) <= 4 else 16384
 
 
-def assemble(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet, training: Samples) -> Stages:
-    per_symbol, lookback = core.config.inputs_per_output, max(settings.lookback, _LEAST_LOOKBACK)
+def assemble(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet, training: Samples, bits: Bits) -> Stages:
+    per_symbol, lookback = core.config.inputs_per_output, max(settings.lookback, _LEAST_LOOKBACK + bits.form.reach)
     cursor, pulse = (
         cursor_of(core.config.taps, settings.decision_feedback),
         matched_filter(settings.rolloff, per_symbol),
@@ -51,7 +53,10 @@ def assemble(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet, t
         demodulator=new_demodulator(
             baseband, core.memory, alphabet.demapper, training, cursor, settings.decision_feedback
         ),
-        queue=np.zeros((queued, 7 if settings.decisions else 5), np.float32),
+        bits=bits,
+        queue=np.zeros(
+            (queued, COLUMNS if bits.form.active else EVIDENCE if settings.decisions else DECISION), np.float32
+        ),
         places=np.zeros(queued),
     )
 
@@ -75,6 +80,7 @@ def stage_parts(stages: Stages) -> Parts:
         "baseband": stages.baseband.samples,
         "search": stages.correlator.search,
         "watch": stages.watch,
+        "framing": stages.bits.framing,
         "queue": stages.queue,
         "places": stages.places,
     }

@@ -11,7 +11,7 @@ from steadytap.adaptive.saving import load_adaptation, save_adaptation
 from steadytap.arrays import Floats, Samples
 from steadytap.compiler.record import Record, new
 from steadytap.config import FilterConfig, ReceiverConfig
-from steadytap.output import DECISION_RECORD, RECORD, Event, Output
+from steadytap.output import Event, Output, receiver_record
 from steadytap.receiver import pipeline
 from steadytap.receiver.acquisition.diagnosis import diagnose
 from steadytap.receiver.assembly import stage_parts
@@ -41,6 +41,7 @@ class Told(Record):
     outputs: int
     locked: bool
     sequence_end: int  # the next known sequence cannot start before this output
+    word_end: int  # nor the next sync word
 
 
 class Untold(Record):
@@ -53,7 +54,7 @@ class Untold(Record):
 class Receiver:
     def __init__(self, config: FilterConfig, settings: ReceiverConfig) -> None:
         self.core = AdaptiveCore(config)
-        self.record = DECISION_RECORD if settings.decisions else RECORD
+        self.record = receiver_record(settings.decisions, settings.soft_bits * settings.bits_per_symbol)
         self.lock = Lock(self.core, settings)
         self.stages, self._settings = self.lock.stages, settings
         self._told, self._untold = new(Told), new(Untold)
@@ -134,6 +135,7 @@ class Receiver:
             saved.reported_locked,
             saved.locked,
         )
+        self._told.word_end = counters.outputs
         self._untold.differs = saved.lock_is_unreported or saved.reported_locked != saved.locked
 
     def parts(self) -> Parts:
@@ -212,7 +214,8 @@ class Receiver:
         while count > first and watch.made - count < 2 * RUN and lock.position_of(count - 1) >= end:
             count -= 1
         watch.settled = watch.made
-        records = np.concatenate([*pieces, self._run(_NO_INPUT, -inf)[0]])[: count - first]
+        records, more = self._run(_NO_INPUT, -inf)
+        records, events = np.concatenate([*pieces, records])[: count - first], events + more
         return self._tell(first, records, [event for event in events if event.output_index < count])
 
     def _tell(self, first: int, records: Floats, events: list[Event]) -> Output:
@@ -237,7 +240,11 @@ class Receiver:
                         details=event.details | {"symbols": max(left, 0)},
                     )
                 )
-            elif event.type != "preamble" and late <= 0:
+            elif event.type == "sync" and event.output_index >= told.word_end:
+                told.word_end, gone = event.output_index + 1, max(late, 0)
+                bit = event.details["bit"] - gone * self.stages.bits.form.bits
+                news.append(replace(event, output_index=event.output_index + gone, details={"bit": bit}))
+            elif event.type not in ("preamble", "sync") and late <= 0:
                 news.append(event)
         if len(records := records[told.outputs - first :]):
             news += self._catch_up()

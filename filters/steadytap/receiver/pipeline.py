@@ -15,12 +15,14 @@ from steadytap.compiler.jit import inline, kernel, routine
 from steadytap.compiler.record import Range, Record
 from steadytap.receiver.acquisition.correlator import Correlator, search_ahead
 from steadytap.receiver.baseband import Baseband, Position, Power
+from steadytap.receiver.bits.stage import give_records
+from steadytap.receiver.bits.state import Bits
 from steadytap.receiver.demodulators.linear import GRAVE_DOUBT, SLIGHT_DOUBT, demodulate, doubt_of, idle
 from steadytap.receiver.demodulators.state import RUN, Demodulator
 from steadytap.receiver.frontend.chain import FrontEnd, take_input
 
 SEARCHING, VERIFYING, LOCKED = range(3)
-NO_REQUEST, OUTPUT_FULL, DUE, CANDIDATE, PROVEN, LOST, DIVERGENCE, ENDED = range(8)
+NO_REQUEST, OUTPUT_FULL, DUE, CANDIDATE, PROVEN, LOST, DIVERGENCE, ENDED, SYNC = range(9)
 # A blind equalizer may see a known sequence this many symbols from where the correlator does.
 SEQUENCE_MARGIN = 3
 #: Symbols from the start of a signal to the first attempt at it.
@@ -65,6 +67,7 @@ class Stages(Bundle):
     baseband: Baseband
     correlator: Correlator
     demodulator: Demodulator
+    bits: Bits
     # Rings, by output index.
     queue: Floats
     places: Doubles  # each symbol's position
@@ -110,19 +113,16 @@ def _make_run(stages: Stages) -> int:
 
 
 @routine
-def _give(stages: Stages, out: Floats) -> int:
-    watch, queue = stages.watch, stages.queue
-    watch.settled = max(watch.settled, watch.made - stages.plan.lookback, watch.vouched * (watch.mode == LOCKED))
-    count, done = min(watch.settled - watch.given, len(out)), 0
-    while done < count:
-        first = (watch.given + done) & (len(queue) - 1)
-        piece = min(count - done, len(queue) - first)
-        source, target = queue[first : first + piece].reshape(-1), out[done : done + piece].reshape(-1)
-        for i in range(len(source)):
-            target[i] = source[i]
-        done += piece
+def _give(stages: Stages, out: Floats) -> tuple[int, bool]:
+    """Returns how many outputs it gave, and whether a sync word starts in the next."""
+    watch = stages.watch
+    sure = watch.vouched - stages.bits.form.reach if watch.mode == LOCKED else 0
+    watch.settled = max(watch.settled, watch.made - stages.plan.lookback, sure)
+    count, at_word = give_records(
+        stages.bits, stages.queue, watch.given, watch.made, out[: watch.settled - watch.given]
+    )
     watch.given += count
-    return count
+    return count, at_word
 
 
 @kernel
@@ -131,7 +131,10 @@ def run_receiver(stages: Stages, x: Samples, out: Floats, end: float) -> tuple[i
     watch, sync, span, search = stages.watch, stages.demodulator.sync, stages.baseband.span, stages.correlator.search
     taken = given = 0
     while True:
-        given += _give(stages, out[given:])
+        count, at_word = _give(stages, out[given:])
+        given += count
+        if at_word:
+            return taken, given, SYNC
         if watch.given < watch.settled:
             return taken, given, OUTPUT_FULL
         if stages.demodulator.core.state.event == DIVERGED:

@@ -12,6 +12,7 @@ from steadytap.compiler.simd import LANES
 from steadytap.config import ReceiverConfig
 from steadytap.receiver.assembly import longest_window, stage_parts
 from steadytap.receiver.baseband import joined, rows_between
+from steadytap.receiver.bits.saving import load_bits, save_bits
 from steadytap.receiver.control.audit import centre_passband
 from steadytap.receiver.control.handover import start_loops
 from steadytap.receiver.control.lock import Lock
@@ -109,6 +110,7 @@ def save_reception(
         mirrored=orientation.next_mirrored if pending else orientation.mirrored,
         training_index=training_at,
         odd_symbol=loops.odd != (held % 2 == 1),
+        decoding=save_bits(stages.bits, lock.readings, stages.queue, watch.given),
     )
 
 
@@ -207,6 +209,7 @@ def _load_lock(lock: Lock, saved: Reception) -> None:
         len(stages.demodulator.training),
     )
     stages.watch.mode, lock.standing.resolved, loops.odd = LOCKED, saved.phase_resolved, saved.odd_symbol
+    load_bits(stages.bits, lock.readings, stages.queue, stages.watch.given, saved.decoding)
     orientation.turn = orientation.next_turn = lock.grid + 2 * pi * saved.output_turn_cycles
     orientation.mirrored = orientation.next_mirrored = saved.mirrored
     if index is not None:
@@ -232,6 +235,8 @@ def is_sound(lock: Lock) -> bool:
         and -4 * RUN * per_symbol < head - sync.position < kept / 2
         and bool((np.abs(stages.places[held] - sync.position) < kept).all())
         and bool((np.abs(stages.queue[held, :4]) < _LARGEST_STATE).all() and (stages.queue[held, 4] > 0).all())
+        and bool(np.isfinite(stages.queue[:, 5:]).all())
+        and stages.bits.framing.reading < len(lock.readings)
         and (per_symbol > 1 or sync.step == 1)
         and watch.given == watch.settled <= watch.made <= watch.given + stages.plan.lookback
         and (watch.mode == SEARCHING or max(watch.start, watch.vouched) <= watch.made)

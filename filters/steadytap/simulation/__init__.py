@@ -16,6 +16,7 @@ from steadytap.simulation.signals import (
     random_symbols,
     saturate,
     shape_pulses,
+    symbols_of,
     system,
     through,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "random_symbols",
     "saturate",
     "shape_pulses",
+    "symbols_of",
     "system",
     "through",
 ]

@@ -5,11 +5,12 @@ from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from steadytap.arrays import Complexes, Doubles, Samples
 from steadytap.config.choices import Constellation
 from steadytap.config.receiver import Pairs
-from steadytap.receiver.modem.constellations import points_of, unit_power
+from steadytap.receiver.modem.constellations import gray, labelled_points, points_of, unit_power
 from steadytap.receiver.modem.pulses import root_raised_cosine
 
 Noise = Literal["gaussian", "alpha-stable", "impulses", "bursts"]
@@ -55,6 +56,21 @@ def random_symbols(rng: Generator, count: int, constellation: Constellation | Pa
     symbols = rng.choice(points_of(constellation), count)
     if constellation == "pi4-dqpsk":
         symbols[1::2] *= np.exp(0.25j * np.pi)
+    return symbols
+
+
+def symbols_of(bits: NDArray[np.int64], constellation: Constellation | Pairs, differential: bool = False) -> Complexes:
+    """The symbols that carry these bits, with the labels of a receiver's soft bits."""
+    points = labelled_points(constellation)
+    size = len(points).bit_length() - 1
+    labels = bits.reshape(-1, size) @ (1 << np.arange(size)[::-1])
+    eighths = np.arange(len(labels)) % (8 if differential else 2) * (constellation == "pi4-dqpsk")
+    if differential:
+        steps = np.cumsum(gray(np.arange(len(points))).argsort()[labels]) % len(points)
+        plain = points[0] * np.exp(2j * np.pi * steps / len(points))
+    else:
+        plain = points[labels]
+    symbols: Complexes = plain * np.exp(0.25j * np.pi * eighths)
     return symbols
 
 

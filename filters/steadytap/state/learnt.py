@@ -163,6 +163,24 @@ class Notch(Section):
     is_dc: bool  # the input's own, whose frequency is known
 
 
+class Decoding(Section):
+    """How the symbols of a lock become bits."""
+
+    # The symbol before the next one, times its precision, which is one over the variance of its noise.
+    last_real: Coordinate
+    last_imag: Coordinate
+    last_precision: Annotated[float, Field(ge=0, le=1e16)]
+    synchronized: bool  # a sync word has shown what is done to the symbols, in this order:
+    late: bool  # OQPSK: each Q is paired with the I after it, and they change places
+    mirrored: bool
+    turn_cycles: Annotated[float, Field(ge=0, le=1)]
+    inverted: bool  # the bits, after differential decoding
+    bits_since_word: Annotated[int, Field(ge=-8, le=2**60)]  # from the start of the last one that kept the rhythm
+    bits_left_of_word: Annotated[int, Field(ge=0, le=1024)]  # of one that has been found
+    frame_bits: Count  # from one word to the next, or zero
+    frames_are_steady: bool
+
+
 class Reception(Section):
     """A receiver, as this chain. A lag counts input samples back from the next one to come.
 
@@ -213,6 +231,7 @@ class Reception(Section):
     mirrored: bool  # it showed an inverted spectrum
     training_index: Annotated[int | None, Field(ge=-1024, le=1 << 20)]  # of the next symbol, in or just before it
     odd_symbol: bool  # pi/4-DQPSK: the next symbol is on the turned points
+    decoding: Decoding | None = None
 
 
 class Learnt(Section):

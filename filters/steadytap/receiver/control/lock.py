@@ -27,6 +27,8 @@ from steadytap.receiver.acquisition.fitting import Fit
 from steadytap.receiver.acquisition.reading import Reading, Signal
 from steadytap.receiver.assembly import assemble, demodulator_parts
 from steadytap.receiver.baseband import Position, unfiltered
+from steadytap.receiver.bits.coding import linear_coding
+from steadytap.receiver.bits.state import begin_lock, end_lock, is_resolved, new_bits, readings_of
 from steadytap.receiver.control.audit import audit, carrier_of, centre_passband
 from steadytap.receiver.control.handover import hand_over, identity_mix, set_equalizer
 from steadytap.receiver.control.search import search
@@ -56,7 +58,9 @@ class Lock:
         self._core, self._settings, self._mix = core, settings, identity_mix(core)
         self.alphabet = alphabet = alphabet_of(settings.constellation)
         training, self.grid = alphabet.fit_training(settings.training) if settings.training else (np.zeros(0), 0.0)
-        self.stages = stages = assemble(settings, core, alphabet, training.astype(np.complex64))
+        coding = linear_coding(settings.constellation, settings.differential, alphabet.ambiguity)
+        self.readings, bits = readings_of(coding, settings), new_bits(coding, settings, self.grid)
+        self.stages = stages = assemble(settings, core, alphabet, training.astype(np.complex64), bits)
         self.standing = new(Standing)
         self._known = stages.demodulator.training[: trained.LONGEST_FIT]
         self._telling = trained.telling_symbols(self._known) if settings.training else np.zeros(0, np.bool_)
@@ -85,7 +89,7 @@ class Lock:
         return float(self.stages.places[index % len(self.stages.places)])
 
     def offsets(self) -> dict[str, float]:
-        ambiguous = not self.standing.resolved and self.alphabet.ambiguity > 1
+        ambiguous = not (self.standing.resolved or is_resolved(self.stages.bits)) and self.alphabet.ambiguity > 1
         return {
             "carrier_offset_hz": carrier_of(self.stages) * self._settings.symbol_rate,
             "clock_offset_ppm": 1e6 * (1 / self.stages.demodulator.sync.step - 1),
@@ -101,6 +105,8 @@ class Lock:
         stages = self.stages
         if request == pipeline.PROVEN:
             return self._promise()
+        if request == pipeline.SYNC:
+            return [self.event("sync", stages.watch.given, bit=stages.bits.framing.latest % stages.bits.form.bits)]
         if request == pipeline.LOST:
             return self.give_up()
         if request == pipeline.DIVERGENCE:
@@ -119,6 +125,7 @@ class Lock:
         watch, demodulator = self.stages.watch, self.stages.demodulator
         watch.mode, watch.made, demodulator.sync.position, self.standing.resolved = SEARCHING, index, position, False
         demodulator.doubts[:] = 0
+        end_lock(self.stages.bits, index)
         self._forget_sequence(position)
 
     def begin_search(self, index: int, position: float) -> None:
@@ -191,6 +198,7 @@ class Lock:
         watch = self.stages.watch
         watch.mode, watch.start = LOCKED, max(watch.start, watch.settled)
         watch.settled = watch.start
+        begin_lock(self.stages.bits, watch.start)
         audit(self.stages)
         return [self.event("lock", watch.start)]
 

@@ -10,9 +10,10 @@ from math import cos, exp, inf, log, log2, pi, sin, sqrt
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine
 from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair, store_pair, times
-from steadytap.compiler.scalar import clamp, lesser, power_of
+from steadytap.compiler.scalar import clamp, greater, lesser, power_of
 from steadytap.compiler.simd import LANES, Vector, c64, f32, fma, if_below, load, splat, store, total
 from steadytap.receiver.baseband import read_matched, wrapped
+from steadytap.receiver.bits.evidence import put_symbol, wants_evidence
 from steadytap.receiver.demodulators.equalizer import equalize, finish_run, first_window, read_run, refill
 from steadytap.receiver.demodulators.state import (
     CLOCK_RANGE,
@@ -276,6 +277,8 @@ def _write_records(demodulator: Demodulator, out: Floats, first: int) -> None:
         if out.shape[1] > 5:
             nearest = c64(complex(work[NEAREST, at], sign * work[NEAREST + 1, at])) * turn
             out[row, 5], out[row, 6] = nearest.real, nearest.imag
+        if wants_evidence(out):
+            put_symbol(out, row, symbol, f32(1) / greater(f32(max(loops.noise, 1e-6)), power_of(error) / f32(8)))
         energy += lesser(power_of(error), f32(1e6))
     if not _is_upset(demodulator):
         loops.error_runs = min(loops.error_runs + 1, MER_RUNS)
