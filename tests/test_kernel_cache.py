@@ -7,11 +7,15 @@ import sys
 import pytest
 
 PROGRAM = """
-from steadytap.compiler.jit import kernel
+from steadytap.compiler.jit import kernel, routine
+
+@routine
+def add(left: float, right: float) -> float:
+    return left + right
 
 @kernel
 def twice(value: float) -> float:
-    return 2 * value
+    return add(value, value)
 
 print(twice(21.0))
 """
@@ -30,6 +34,11 @@ def run(folder, cache):
 
 def test_no_folder_can_be_written(tmp_path):
     assert "Set NUMBA_CACHE_DIR" in run(tmp_path, "")
+
+
+def test_only_the_first_start_says_that_it_compiles(tmp_path):
+    assert run(tmp_path, tmp_path / "cache").count("is compiling") == 1
+    assert "is compiling" not in run(tmp_path, tmp_path / "cache")
 
 
 @pytest.mark.parametrize("fault", ["open", "open above", "another's"])

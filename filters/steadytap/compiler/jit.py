@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numba
 
 from steadytap.compiler.cache import enable_cache
+from steadytap.compiler.linking import LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = ParamSpec("Arguments")
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 # Kernels allocate nothing, so they run without numba's reference counting, which costs more than a short
 # filter's arithmetic.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+_PIECE = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": LinkOnly}
 
 
 @cache
@@ -36,7 +38,7 @@ def _digest_sources(with_receiver: bool) -> str:
 
 def inline(function: Function) -> Function:
     """A piece of a sample loop, compiled into its callers."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(forceinline=True, **_PIECE)(function))
 
 
 def view(function: Function) -> Function:
@@ -46,7 +48,7 @@ def view(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """A compiled function that only other compiled functions call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_PIECE)(function))
 
 
 def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
