@@ -51,7 +51,7 @@ def fitting_options(run_help: str, *run_flags: str) -> Callable[[Command], Comma
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
+def stages_shown() -> Iterator[Callable[[str], None]]:
     with tqdm(desc="reading", bar_format="{desc}: step {n} [{elapsed}]", disable=None, leave=False) as bar:
 
         def show(stage: str) -> None:
@@ -91,7 +91,7 @@ def run_fit(
     check_fields(prediction or "-", np.dtype([("prediction", "<c8")]))
     new_input = _open(to_predict, format, options["predict_columns"], inputs) if to_predict else None
     with Client(options["server"], options["token"]) as client:
-        with _progress() as progress:
+        with stages_shown() as progress:
             if options["remote"] or options["server"]:
                 *sent, heard = map(Path, locations)
                 settings = settings | {"signal": signal, "format": format, "columns": columns}

@@ -11,6 +11,7 @@ from steadytap_client.errors import SteadytapError
 _COMMANDS = {
     "demo": "Start a server, stream impulsive signals through it, and compare.",
     "serve": "Run the server.",
+    "survey": "Find the signals in a recording, and the commands that receive them.",
     "stream": "Stream a recording or a radio through a filter or a receiver.",
     "identify": "Fit a model to two recordings.",
     "predistort": "Make a predistorter for an amplifier.",

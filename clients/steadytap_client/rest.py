@@ -169,6 +169,18 @@ class RestCalls(ABC, Generic[Answer]):
         options = self._identification(x, d, settings | {"signal": signal}, format=format, columns=columns)
         return self._request("POST", "/v1/predistort", **options)
 
+    def survey(
+        self,
+        x: ArrayLike | Path,
+        sample_rate: float | None = None,
+        *,
+        format: str | None = None,
+        columns: str | None = None,
+    ) -> Answer:
+        """Find the signals in an array or a file. Each one's `receiver` starts a session."""
+        options = self._identification(x, None, {"sample_rate": sample_rate}, format=format, columns=columns)
+        return self._request("POST", "/v1/survey", **options)
+
     @staticmethod
     def _identification(
         x: Source, d: ArrayLike | Path | None, settings: dict[str, Any], **reading: str | None

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from steadytap.identification.settings import IdentificationError, IdentifySettings
     from steadytap.output import Event, Output
     from steadytap.state.errors import SnapshotError
+    from steadytap.surveying.procedure import survey, survey_recording
+    from steadytap.surveying.result import Survey
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,8 +35,11 @@ __all__ = [
     "Predistorter",
     "ReceiverConfig",
     "SnapshotError",
+    "Survey",
     "identify",
     "predistorter",
+    "survey",
+    "survey_recording",
 ]
 
 _MODULES = {
@@ -53,6 +58,9 @@ _MODULES = {
     "PredistortSettings": "identification.predistortion.settings",
     "ReceiverConfig": "config",
     "SnapshotError": "state.errors",
+    "Survey": "surveying.result",
+    "survey": "surveying.procedure",
+    "survey_recording": "surveying.procedure",
 }
 
 

@@ -11,7 +11,7 @@ from fastapi_offline import FastAPIOffline
 
 from steadytap import __version__
 from steadytap_service.context import Context
-from steadytap_service.routes import identify, probes, sessions, simulation, snapshots, stream, watch
+from steadytap_service.routes import jobs, probes, sessions, simulation, snapshots, stream, watch
 from steadytap_service.routes.bodies import Bodies
 from steadytap_service.routes.guard import Guard
 from steadytap_service.routes.problems import DOCUMENTED, install_handlers
@@ -46,7 +46,7 @@ def create_app(context: Context) -> FastAPI:
     app.state.context = context
     # The guard checks the token. This only gives /docs its "Authorize" button.
     api = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))] if context.settings.token else [])
-    for router in (sessions.router, snapshots.router, identify.router):
+    for router in (sessions.router, snapshots.router, jobs.router):
         api.include_router(router)
     for router in (api, probes.router, stream.router, watch.router, simulation.router):
         app.include_router(router, responses=DOCUMENTED)

@@ -121,7 +121,7 @@ def test_a_caller_that_leaves_in_mid_upload_frees_its_slot(small_server, job_fol
 def test_a_full_server_refuses_jobs_and_keeps_streaming(small_server, job_folders):
     with caller(small_server), Client(small_server.url) as client:
         paused_job(small_server).resume()
-        with pytest.raises(SteadytapError, match="limit of 1 identifications") as refusal:
+        with pytest.raises(SteadytapError, match="limit of 1 jobs") as refusal:
             client.identify(LONG.x, LONG.d)
         assert refusal.value.status == 429
         with client.stream(client.create_session()["id"]) as stream:

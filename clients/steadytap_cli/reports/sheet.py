@@ -32,8 +32,9 @@ class Sheet:
         self._figure = Figure(figsize=(14, 4 * rows), layout="constrained")
         self._grid = self._figure.add_gridspec(rows, _COLUMNS)
 
-    def add(self, title: str, x_label: str, y_label: str) -> Axes:
-        axes = self._figure.add_subplot(self._grid[divmod(len(self._figure.axes), _COLUMNS)])
+    def add(self, title: str, x_label: str, y_label: str, place: tuple[slice, slice] | None = None) -> Axes:
+        """In the next cell, or in the rows and columns of `place`."""
+        axes = self._figure.add_subplot(self._grid[place or divmod(len(self._figure.axes), _COLUMNS)])
         axes.set(title=title, xlabel=x_label, ylabel=y_label)
         axes.grid(alpha=0.3)
         return axes
@@ -99,7 +100,7 @@ class Sheet:
         rows = "".join(
             f"<tr><th>{html.escape(label)}</th><td>{html.escape(value)}</td></tr>" for label, value in summary
         )
-        contents = html.escape(", ".join(axes.get_title() for axes in self._figure.axes))
+        contents = html.escape(", ".join(axes.get_title() for axes in self._figure.axes if axes.get_title()))
         page = _PAGE.format(
             title=html.escape(title),
             alarm=f'<p role="alert">{html.escape(alarm)}</p>' if alarm else "",

@@ -1,4 +1,4 @@
-"""Identifications and predistorters, each in a process of its own.
+"""Identifications, predistorters and surveys, each in a process of its own.
 
 A thread would share the GIL with the live streams, and could not be stopped. A process runs at the lowest
 priority, takes its memory with it, and is killed when its caller goes away.
@@ -65,7 +65,7 @@ class Jobs:
         if self._running >= self._settings.max_jobs:
             raise Refusal(
                 429,
-                f"the server is running its limit of {self._settings.max_jobs} identifications; try again",
+                f"the server is running its limit of {self._settings.max_jobs} jobs; try again",
             )
         self._running += 1
         try:

@@ -11,9 +11,12 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from steadytap import Fit, IdentifySettings, Predistorter, PredistortSettings, identify, predistorter
+from steadytap.arrays import Samples
 from steadytap.limits import LimitError
 from steadytap.protocol.json_arrays import JsonSamples, from_json
-from steadytap.recordings import RecordingError, format_of, open_recording, read_system
+from steadytap.recordings import Gap, Recording, RecordingError, format_of, open_recording, read_system, split_variable
+from steadytap.surveying.procedure import SurveySettings, survey, survey_recording
+from steadytap.surveying.result import Survey
 
 #: The place of an uploaded file, and its name for messages.
 Upload = tuple[str, str]
@@ -49,8 +52,18 @@ class JsonPredistortion(PredistortSettings):
     """What is to be transmitted, if that is not `x`."""
 
 
+class JsonSurvey(SurveySettings):
+    """A recording, as a list of real numbers or of `[re, im]` pairs."""
+
+    x: JsonSamples
+
+
+def _survey(x: Recording | Samples, **settings: Any) -> Survey:
+    return survey_recording(x, **settings) if isinstance(x, Recording) else survey(x[:, 0], **settings)
+
+
 class Task(NamedTuple):
-    function: Callable[..., Fit | Predistorter]
+    function: Callable[..., Fit | Predistorter | Survey]
     settings: type[BaseModel]
     body: type[BaseModel]
     recordings: tuple[str, ...]
@@ -58,6 +71,7 @@ class Task(NamedTuple):
 
 IDENTIFY = Task(identify, IdentifySettings, JsonIdentification, ("x", "d"))
 PREDISTORT = Task(predistorter, PredistortSettings, JsonPredistortion, ("x", "d", "signal"))
+SURVEY = Task(_survey, SurveySettings, JsonSurvey, ("x",))
 
 
 class Job(NamedTuple):
@@ -74,7 +88,17 @@ class Job(NamedTuple):
 
     def read(self) -> dict[str, Any]:
         """The arguments of the task's function."""
-        return _read_json(self, self.body.read_bytes()) if self.body else _read_uploads(self)
+        if self.body:
+            return _read_json(self, self.body.read_bytes())
+        return _read_uploads(self) if "d" in self.task.recordings else _open_upload(self)
+
+    def result(self, arguments: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
+        outcome = self.task.function(progress=progress, **arguments)
+        if isinstance(outcome, Survey) and self.uploads:
+            location, name = self.uploads[0]
+            variable = split_variable(location)[1]
+            return outcome.to_dict(f"{name}:{variable}" if variable else name, self.format, self.columns)
+        return outcome.to_dict()
 
 
 def _parse(task: Task, body: bytes) -> BaseModel:
@@ -146,3 +170,17 @@ def _read_uploads(job: Job) -> dict[str, Any]:
             format = None if format_of(name) else job.format
             given["signal"] = open_recording(location, format, name=name, limit=limit).read(limit)[:, 0]
     return {"x": x, "d": d} | rates | given
+
+
+def _open_upload(job: Job) -> dict[str, Any]:
+    """One recording of any length, which is read as the job goes."""
+    location, name = job.uploads[0]
+    with _reading(job.uploads):
+        recording = open_recording(location, job.format, name=name, columns=job.columns, limit=job.max_samples)
+
+    def guarded(blocks: Iterator[Samples | Gap]) -> Iterator[Samples | Gap]:
+        with _reading(job.uploads):
+            yield from blocks
+
+    recording.blocks = guarded(recording.blocks)
+    return {"x": recording, **dict(job.settings)}

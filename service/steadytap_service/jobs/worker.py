@@ -55,7 +55,7 @@ def run_job(job: Job, pipe: Connection, memory: int) -> None:
         report("reading")
         arguments = job.read()
         gc.enable()
-        pipe.send(("done", to_json(job.task.function(progress=report, **arguments).to_dict())))
+        pipe.send(("done", to_json(job.result(arguments, report))))
     except ValueError as error:
         pipe.send(("refused", (413 if isinstance(error, LimitError) else 422, explain(error))))
     except MemoryError:
@@ -64,4 +64,4 @@ def run_job(job: Job, pipe: Connection, memory: int) -> None:
         pass
     except Exception as error:  # Dying without a word would pass for a lack of memory.
         traceback.print_exc()
-        pipe.send(("refused", (422, f"the fit failed on these recordings: {error!r:.200}")))
+        pipe.send(("refused", (422, f"the job failed on these recordings: {error!r:.200}")))

@@ -21,7 +21,8 @@ _MAX_JSON_VALUES, _VALUE_BYTES = 250_000, 100
 _MAX_JSON_KEYS = 1000
 # A snapshot is held as bytes, as text, parsed, as arrays, as a filter and as a checkpoint.
 _BODY_COPIES = 8
-# An identification's body goes to disk as it comes, and is parsed in the job's process.
+_JOBS = ("/v1/identify", "/v1/predistort", "/v1/survey")
+# A job's body goes to disk as it comes, and is parsed in the job's process.
 _UPLOAD_BYTES = 4 * MEBIBYTE
 _PART_BYTES, _INLINE_JSON_BYTES = 1 << 16, 1 << 14
 
@@ -50,7 +51,7 @@ class _Exchange:
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings, budget: Budget) -> None:
         self._scope, self._receive, self._send, self._budget = scope, receive, send, budget
-        self._is_job, self.limit = scope["path"] in ("/v1/identify", "/v1/predistort"), settings.max_body_bytes
+        self._is_job, self.limit = scope["path"] in _JOBS, settings.max_body_bytes
         if self._is_job:
             uploaded = Headers(scope=scope).get("content-type", "").lower().startswith("multipart/")
             self.limit = settings.max_upload_bytes // (1 if uploaded else 8)

@@ -1,0 +1,1 @@
+"""Finding the signals in a recording, and the settings that receive them."""
