@@ -144,9 +144,12 @@ def _learn_run(demodulator: Demodulator) -> None:
     lane, window, move, recursive = core.main, first_window(core), no_move(), core.settings.update == RECURSIVE
     for i in range(RUN):
         at = LANES + i
-        target = c64(complex(work[SOFT, at], work[SOFT + 1, at])) * c64(complex(work[TURN, at], -work[TURN + 1, at]))
+        back = c64(complex(work[TURN, at], -work[TURN + 1, at]))
+        target = c64(complex(work[SOFT, at], work[SOFT + 1, at])) * back
         equalized, power = predict(core, core.weights, window, move)
         error = target - equalized
+        if demodulator.structure.one_axis:
+            error = back * fma(error.real, back.real, error.imag * back.imag)
         square, move = power_of(error), no_move()
         if square < f32(_WILD_POWER):
             move, _ = learn(core, lane, window, error, square, power, recursive)

@@ -65,7 +65,7 @@ MER_RUNS = 32
 
 
 @inline
-def _weigh_doubt(demodulator: Demodulator, kind: int, evidence: float) -> None:
+def weigh_doubt(demodulator: Demodulator, kind: int, evidence: float) -> None:
     demodulator.doubts[kind] = clamp(demodulator.doubts[kind] - evidence, 0.0, _MOST_DOUBT)
 
 
@@ -86,7 +86,7 @@ def doubt_of(demodulator: Demodulator) -> float:
 
 
 @inline
-def _is_upset(demodulator: Demodulator) -> bool:
+def is_upset(demodulator: Demodulator) -> bool:
     doubts = demodulator.doubts
     return bool(max(doubts[MISFIT], doubts[SILENCE], doubts[PHASE_JUMP], doubts[TIMING_JUMP]) > _UPSET)
 
@@ -172,13 +172,13 @@ def _decide(demodulator: Demodulator, first: int, symbol: Pair, noise: float) ->
         ratio = if_below(half, known, likelihood(symbol, square, noise), ratio)
     fit, proof = or_outlier(ratio), 0.0
     fitting = log_product(scratch, fit)
-    _weigh_doubt(demodulator, MISFIT, fitting)
+    weigh_doubt(demodulator, MISFIT, fitting)
     silent = log_product(scratch, or_outlier(likelihood(symbol, dot(symbol, symbol), noise)))
-    _weigh_doubt(demodulator, SILENCE, fitting - silent)
+    weigh_doubt(demodulator, SILENCE, fitting - silent)
     for rival in range(len(demapper.rivals)):
         over = if_below(half, known, splat(f32(2)), over_rival(demapper, plain, noise, fit, rival))
         evidence = log_product(scratch, over)
-        _weigh_doubt(demodulator, RIVALS + rival, evidence)
+        weigh_doubt(demodulator, RIVALS + rival, evidence)
         proof = proof if rival else evidence
     trust = ratio * splat(f32(1 - OUTLIERS)) / fit
     store_pair(work, SOFT, first, soft)
@@ -189,10 +189,10 @@ def _decide(demodulator: Demodulator, first: int, symbol: Pair, noise: float) ->
 
 
 @inline
-def _follow_carrier(demodulator: Demodulator, lead: float, variance: float) -> None:
+def follow_carrier(demodulator: Demodulator, lead: float, variance: float) -> None:
     loops, tolerance = demodulator.loops, demodulator.structure.phase_tolerance
-    _weigh_doubt(demodulator, PHASE_JUMP, _against_jump(lead, max(loops.phase_scatter, variance), tolerance))
-    if _is_upset(demodulator):
+    weigh_doubt(demodulator, PHASE_JUMP, _against_jump(lead, max(loops.phase_scatter, variance), tolerance))
+    if is_upset(demodulator):
         variance = inf
     else:
         loops.phase_scatter = clamp(loops.phase_scatter + (lead * lead - loops.phase_scatter) / 64, 1e-9, 1e3)
@@ -205,33 +205,45 @@ def _follow_carrier(demodulator: Demodulator, lead: float, variance: float) -> N
 
 
 @inline
+def weigh_timing(demodulator: Demodulator, late: float, least: float) -> None:
+    """`late` is in symbols, and `least` is the lowest variance that it can have."""
+    variance = max(demodulator.loops.timing_scatter, 2 * least)
+    weigh_doubt(demodulator, TIMING_JUMP, _against_jump(late, variance, _TIMING_SLIP))
+
+
+@inline
+def steer_clock(demodulator: Demodulator, late: float, least: float) -> None:
+    loops, sync, late, variance = demodulator.loops, demodulator.sync, clamp(late, -4.0, 4.0), inf
+    if not is_upset(demodulator):
+        loops.timing_scatter = variance = max(
+            loops.timing_scatter + (late * late - loops.timing_scatter) / 32, least, 1e-9
+        )
+    shift, stretch, _ = follow(demodulator.clock, -late, variance, _TIMING_JITTER)
+    shift = demodulator.baseband.shape.per_symbol * clamp(shift - stretch / 2, -0.5, 0.5)
+    sync.position, sync.phase = sync.position + shift, sync.phase + shift * sync.frequency
+    sync.step = clamp(sync.step + stretch / RUN, 1 - CLOCK_RANGE, 1 + CLOCK_RANGE)
+
+
+@inline
 def _follow_clock(demodulator: Demodulator, by_shape: float, slope: float) -> None:
     """Mueller and Mueller's detector, on the errors and the soft decisions."""
-    loops, sync, work, summed = demodulator.loops, demodulator.sync, demodulator.work, splat(f32(0))
+    loops, work, summed = demodulator.loops, demodulator.work, splat(f32(0))
     for k in range(LANES, LANES + RUN, LANES):
         summed = summed + dot(load_pair(work, ERROR, k), load_pair(work, SOFT, k - 1))
         summed = summed - dot(load_pair(work, ERROR, k - 1), load_pair(work, SOFT, k))
     late = total(summed) / (RUN * DECISION_SLOPE * slope)
     # An idle pattern shows neither the timing nor the detector's noise.
     least = loops.noise / (RUN * DECISION_SLOPE**2 * slope)
-    _weigh_doubt(demodulator, TIMING_JUMP, _against_jump(late, max(loops.timing_scatter, 2 * least), _TIMING_SLIP))
+    weigh_timing(demodulator, late, least)
     share = min(_SHAPE_SHARE + loops.noise / 2, 0.5)
-    late, variance = clamp(late + share * (by_shape * (1 + loops.noise) / _SHAPE_SLOPE - late), -4.0, 4.0), inf
-    if not _is_upset(demodulator):
-        loops.timing_scatter = variance = max(
-            loops.timing_scatter + (late * late - loops.timing_scatter) / 32, least, 1e-9
-        )
-    shift, stretch, _ = follow(demodulator.clock, -late, variance, _TIMING_JITTER)
-    shift = 2 * clamp(shift - stretch / 2, -0.5, 0.5)
-    sync.position, sync.phase = sync.position + shift, sync.phase + shift * sync.frequency
-    sync.step = clamp(sync.step + stretch / RUN, 1 - CLOCK_RANGE, 1 + CLOCK_RANGE)
+    steer_clock(demodulator, late + share * (by_shape * (1 + loops.noise) / _SHAPE_SLOPE - late), least)
 
 
 @inline
-def _follow_gain(demodulator: Demodulator, power: float, too_weak: float) -> bool:
+def follow_gain(demodulator: Demodulator, power: float, too_weak: float) -> bool:
     """Fine gain from the decisions. Returns whether the gain jumped instead, to follow a jump in power."""
     loops, sync, before = demodulator.loops, demodulator.sync, demodulator.sync.gain
-    if _is_upset(demodulator):
+    if is_upset(demodulator):
         ratio = power * (loops.steady_gain / before) ** 2 / loops.power
         sync.gain = loops.steady_gain if 0.5 < ratio < 2 or ratio == 0 else loops.steady_gain / sqrt(ratio)
     else:
@@ -239,12 +251,12 @@ def _follow_gain(demodulator: Demodulator, power: float, too_weak: float) -> boo
         sync.gain *= 1 + share * (clamp(too_weak, -0.3, 0.3) + _POWER_SHARE * clamp(1 - power, -1.0, 1.0))
         loops.power = clamp(loops.power + (min(power, 2 * loops.power) - loops.power) / 16, 1e-3, 1e3)
     sync.gain = clamp(sync.gain, 1e-16, 1e16)
-    loops.steady_gain = loops.steady_gain if _is_upset(demodulator) else sync.gain
+    loops.steady_gain = loops.steady_gain if is_upset(demodulator) else sync.gain
     return not 0.8 < sync.gain / before < 1.25
 
 
 @inline
-def _retune(demodulator: Demodulator) -> bool:
+def retune(demodulator: Demodulator) -> bool:
     """Hand the residual carrier to the NCO, so that the signal stays in the middle of the matched filter."""
     loops, sync, offset = demodulator.loops, demodulator.sync, demodulator.loops.slope / (2 * pi * LANES)
     if abs(offset) < _RESIDUAL_REACH:
@@ -255,7 +267,7 @@ def _retune(demodulator: Demodulator) -> bool:
 
 
 @routine
-def _write_records(demodulator: Demodulator, out: Floats, first: int) -> None:
+def write_records(demodulator: Demodulator, out: Floats, first: int) -> None:
     """Write the run to a ring of records, whose length is a power of two."""
     work, orientation, loops = demodulator.work, demodulator.orientation, demodulator.loops
     turn, sign = c64(_turn_of(orientation.turn)), f32(-1 if orientation.mirrored else 1)
@@ -280,13 +292,13 @@ def _write_records(demodulator: Demodulator, out: Floats, first: int) -> None:
         if wants_evidence(out):
             put_symbol(out, row, symbol, f32(1) / greater(f32(max(loops.noise, 1e-6)), power_of(error) / f32(8)))
         energy += lesser(power_of(error), f32(1e6))
-    if not _is_upset(demodulator):
+    if not is_upset(demodulator):
         loops.error_runs = min(loops.error_runs + 1, MER_RUNS)
         loops.error_power += (energy / RUN - loops.error_power) / loops.error_runs
 
 
 @inline
-def _advance(demodulator: Demodulator) -> None:
+def advance(demodulator: Demodulator) -> None:
     sync = demodulator.sync
     distance = RUN * demodulator.baseband.shape.per_symbol * sync.step
     sync.position, sync.phase = sync.position + distance, wrapped(sync.phase + distance * sync.frequency)
@@ -307,21 +319,21 @@ def demodulate(demodulator: Demodulator, out: Floats, index: int) -> tuple[int, 
         symbol = _equalize_vector(demodulator, first, window)
         soft, square, trust, evidence = _decide(demodulator, first, symbol, noise)
         lead = total(trust * (symbol[1] * soft[0] - symbol[0] * soft[1])) / (LANES * phase_slope)
-        _follow_carrier(demodulator, lead, variance)
+        follow_carrier(demodulator, lead, variance)
         along = dot(symbol, soft)
         count, error, match = count + trust, fma(trust, square, error), fma(trust, along, match)
         energy = fma(trust, square + along + along - dot(symbol, symbol), energy)
         vouched, proof = first if doubt_of(demodulator) < SLIGHT_DOUBT else vouched, proof + evidence
         window += LANES * core.settings.frame
-    _advance(demodulator)
+    advance(demodulator)
     if demodulator.baseband.shape.per_symbol > 1:
         _follow_clock(demodulator, by_shape, timing_slope)
-    _write_records(demodulator, out, index)
-    sound = not _is_upset(demodulator)
+    write_records(demodulator, out, index)
+    sound = not is_upset(demodulator)
     if sound:
         loops.noise = clamp(loops.noise + (total(error) - total(count) * loops.noise) / (16 * RUN), 1e-9, LOUDEST_NOISE)
     finish_run(demodulator, sound and total(count) > RUN / 2)
-    if _follow_gain(demodulator, power, (total(energy) - total(match)) / RUN) | _retune(demodulator):
+    if follow_gain(demodulator, power, (total(energy) - total(match)) / RUN) | retune(demodulator):
         refill(demodulator)
     for row in range(TURN, KNOWN):
         store(work, row, 0, load(work, row, RUN))
@@ -348,6 +360,6 @@ def idle(demodulator: Demodulator, frequency: float, out: Floats, index: int) ->
         nearest = alternated(demapper, demap(demapper, plain, f32(1))[1], False)
         store_pair(work, NEAREST, first, nearest)
         store_pair(work, REFERENCE, first, nearest)
-    _write_records(demodulator, out, index)
-    _advance(demodulator)
+    write_records(demodulator, out, index)
+    advance(demodulator)
     return min(power, 1e38)

@@ -34,6 +34,7 @@ Noise = Annotated[float, Range(1e-9, 1e3)]
 class Structure(Record):
     cursor: int  # symbols by which the equalizer's newest input leads its output
     feedback: bool
+    one_axis: bool  # only the real part of a turned symbol is known, so the equalizer learns from that alone
     phase_tolerance: float  # half way to the nearest rival
 
 
