@@ -55,7 +55,7 @@ class _Session:
     An exception from a block leaves GNU Radio hanging, deaf to Ctrl-C. So a failure is printed, and the block ends.
     """
 
-    def __init__(self, server: str, session_id: str, settings: dict[str, Any]) -> None:
+    def __init__(self, server: str, session_id: str, settings: dict[str, Any], fields: list[str] | None = None) -> None:
         self._cleanup = ExitStack()
         self._stream: Stream | None = None
         self.first_output = 0
@@ -64,7 +64,7 @@ class _Session:
             if not session_id:
                 session_id = client.create_session(**{"name": "GNU Radio"} | settings)["id"]
                 self._at_close(lambda: client.delete(session_id))
-            self._stream = client.stream(session_id)
+            self._stream = client.stream(session_id, fields=fields)
             # It fails unless the server has saved every sample.
             self._at_close(self._stream.close)
             self.first_output = self._stream.conversation.ready["outputs"]
@@ -100,7 +100,7 @@ def _settings(given: str | dict[str, Any]) -> dict[str, Any]:
 
 
 class Receiver(gr.hier_block2):  # type: ignore[misc]
-    """Radio samples in, equalized symbols out. Lock, unlock and preamble events become stream tags."""
+    """Radio samples in; equalized symbols out, or soft bits as floats. Events become stream tags."""
 
     def __init__(
         self,
@@ -111,33 +111,42 @@ class Receiver(gr.hier_block2):  # type: ignore[misc]
         settings: str | dict[str, Any] = "",
         server: str = "",
         session: str = "",
+        soft_bits: bool = False,
     ) -> None:
-        super().__init__("Steadytap receiver", *[gr.io_signature(1, 1, gr.sizeof_gr_complex)] * 2)
+        kind = np.dtype(np.float32 if soft_bits else np.complex64)
+        ports = (gr.io_signature(1, 1, size) for size in (gr.sizeof_gr_complex, kind.itemsize))
+        super().__init__("Steadytap receiver", *ports)
         signal = {
             "constellation": constellation,
             "sample_rate": sample_rate,
             "symbol_rate": symbol_rate,
             "frequency_offset": frequency_offset,
+            "soft_bits": soft_bits,
         }
         given = _settings(settings)
         arguments = (server, session, given | {"receiver": signal | given.get("receiver", {})})
-        self._receiver = _Receiving(blocks.copy(gr.sizeof_gr_complex), symbol_rate / sample_rate, arguments)
+        field = "soft_bits" if soft_bits else "prediction"
+        self._receiver = _Receiving(
+            blocks.copy(gr.sizeof_gr_complex), symbol_rate / sample_rate, arguments, field, kind
+        )
         self.connect(self, self._receiver.feed, self._receiver, self)
 
 
 class _Receiving(gr.basic_block):  # type: ignore[misc]
     """A Python block cannot see that its input has ended. It can see that the block which feeds it has."""
 
-    def __init__(self, feed: Any, rate: float, arguments: tuple[str, str, dict[str, Any]]) -> None:
-        super().__init__(name="Steadytap receiver", in_sig=[np.complex64], out_sig=[np.complex64])
+    def __init__(
+        self, feed: Any, rate: float, arguments: tuple[str, str, dict[str, Any]], field: str, kind: np.dtype[Any]
+    ) -> None:
+        super().__init__(name="Steadytap receiver", in_sig=[np.complex64], out_sig=[kind.type])
         self.set_relative_rate(rate)
         self.set_tag_propagation_policy(gr.TPP_DONT)
-        self.feed, self._arguments = feed, arguments
-        self._waiting: Samples = np.zeros(0, np.complex64)
+        self.feed, self._arguments, self._field = feed, arguments, field
+        self._waiting = np.zeros(0, kind)
 
     def start(self) -> bool:
-        self._session = _Session(*self._arguments)
-        self._first_output, self._flushed = self._session.first_output - self.nitems_written(0), False
+        self._session = _Session(*self._arguments, [self._field])
+        self._first_item, self._flushed = self.nitems_written(0), False
         return True
 
     def stop(self) -> bool:
@@ -154,15 +163,17 @@ class _Receiving(gr.basic_block):  # type: ignore[misc]
             if (output := self._session.flush() if self._flushed else self._session.process(input_items[0])) is None:
                 return _WORK_DONE
             self.consume(0, len(input_items[0]))
-            self._waiting = output.prediction
+            values = output.records[self._field]
+            self._waiting = values.ravel()
             for event in output.events:
-                self._tag(event)
+                self._tag(event, items_per_symbol=int(np.prod(values.shape[1:])))
         count = min(len(self._waiting), len(output_items[0]))
         output_items[0][:count], self._waiting = self._waiting[:count], self._waiting[count:]
         return count
 
-    def _tag(self, event: Event) -> None:
-        offset = max(event.output_index - self._first_output, self.nitems_written(0))
+    def _tag(self, event: Event, items_per_symbol: int) -> None:
+        symbols = event.output_index - self._session.first_output
+        offset = max(self._first_item + symbols * items_per_symbol, self.nitems_written(0))
         self.add_item_tag(0, offset, pmt.intern(event.type), pmt.to_pmt(event.details))
 
 

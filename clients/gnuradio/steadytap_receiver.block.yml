@@ -20,6 +20,14 @@ parameters:
   label: Signal's offset (Hz)
   dtype: real
   default: '0'
+- id: soft_bits
+  label: Output
+  dtype: enum
+  default: 'False'
+  options: ['False', 'True']
+  option_labels: [Symbols, Soft bits]
+  option_attributes:
+    type: [complex, float]
 - id: settings
   label: More settings
   dtype: raw
@@ -43,18 +51,19 @@ inputs:
 - dtype: complex
 
 outputs:
-- dtype: complex
+- dtype: ${soft_bits.type}
 
 templates:
   imports: |-
     import os, site
     site.addsitedir(${packages} or os.environ.get('STEADYTAP_PACKAGES', ''))
     import steadytap_gnuradio
-  make: steadytap_gnuradio.Receiver('${constellation}', ${sample_rate}, ${symbol_rate}, ${frequency_offset}, ${settings}, ${server}, ${session})
+  make: steadytap_gnuradio.Receiver('${constellation}', ${sample_rate}, ${symbol_rate}, ${frequency_offset}, ${settings}, ${server}, ${session}, ${soft_bits})
 
 documentation: |-
-  Radio samples in, equalized symbols out, through a running `steadytap serve`. Lock, unlock and preamble
-  events become stream tags. More settings are a dict, such as {'receiver': {'rolloff': 0.25}}.
+  Radio samples in, equalized symbols or soft bits out, through a running `steadytap serve`. A soft bit is a
+  log-likelihood ratio, positive for 1. Lock, unlock, preamble and sync events become stream tags.
+  More settings are a dict, such as {'receiver': {'rolloff': 0.25}}.
   The token comes from STEADYTAP_TOKEN.
 
 file_format: 1

@@ -15,7 +15,7 @@ from steadytap.arrays import Samples
 from steadytap.identification.settings import MAX_SAMPLES
 from steadytap.protocol.json_arrays import to_json
 from steadytap.recordings import FORMATS, Recording, format_of, open_recording, read_system
-from steadytap.recordings.writers import check_fields, promised_format, write_signals
+from steadytap.recordings.writers import check_fields, output_format, promised_format, write_signals
 from steadytap.recordings.writers.replacing import replace_file
 from steadytap_cli.destinations import check_destinations
 from steadytap_cli.options import Command, columns_option, server_options
@@ -88,7 +88,7 @@ def run_fit(
     check_destinations([output, options["report"], prediction], [*locations, to_predict, signal])
     if output and promised_format(str(output)) not in ("bare", "json") and output.suffix.lower() != ".txt":
         raise click.UsageError(f"the result is JSON, which is not what {output} names; use .json")
-    check_fields(prediction or "-", np.dtype([("prediction", "<c8")]))
+    check_fields(output_format(prediction or "-"), np.dtype([("prediction", "<c8")]))
     new_input = _open(to_predict, format, options["predict_columns"], inputs) if to_predict else None
     with Client(options["server"], options["token"]) as client:
         with stages_shown() as progress:

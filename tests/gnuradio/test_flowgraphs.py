@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from steadytap import Filter, simulation
+from steadytap import Filter, Output, simulation
 from steadytap.recordings import RecordingError, open_recording
 from steadytap_cli.local import local_server
 from steadytap_client import Client
@@ -68,6 +68,29 @@ connections:
 - [canceller, '2', widths, '0']
 metadata: {file_format: 1}
 """
+SOFT_BITS = """
+options:
+  parameters: {id: soft, generate_options: no_gui, run_options: run}
+  states: {coordinate: [0, 0], rotation: 0, state: enabled}
+blocks:
+- {name: x, id: blocks_file_source, parameters: {file: link.cf32, repeat: 'False'}, states: {state: enabled}}
+- name: receiver
+  id: steadytap_receiver
+  parameters:
+    sample_rate: '4'
+    symbol_rate: '1'
+    soft_bits: 'True'
+    settings: "{'receiver': {'sync_word': 'WORD'}}"
+    server: 'SERVER'
+  states: {state: enabled}
+- {name: bits, id: blocks_file_sink, parameters: {file: bits, type: float}, states: {state: enabled}}
+- {name: tags, id: blocks_tag_debug, states: {state: enabled}, parameters: {type: float}}
+connections:
+- [x, '0', receiver, '0']
+- [receiver, '0', bits, '0']
+- [receiver, '0', tags, '0']
+metadata: {file_format: 1}
+"""
 RECORDING = """
 import sys, numpy, pmt
 from gnuradio import blocks, gr
@@ -118,6 +141,18 @@ def test_the_example_equalizes_and_ends_with_a_message_if_the_server_refuses(ser
     expected = np.r_[receiver.process(LINK).prediction, receiver.flush().prediction]
     np.testing.assert_allclose(symbols, expected, atol=1e-4)
     assert "Steadytap: " in execute(place, PYTHON, "steadytap_example.py", "--server", f"{server.url}/nowhere").stderr
+
+
+def test_the_receiver_block_gives_soft_bits_and_tags_the_first_of_a_sync_word(server, place):
+    settings = {"sample_rate": 4, "symbol_rate": 1, "soft_bits": True}
+    word = "".join(str(int(bit > 0)) for bit in Filter(receiver=settings).process(LINK).soft_bits[2000:2024].flat)
+    (place["cwd"] / "soft.grc").write_text(SOFT_BITS.replace("SERVER", server.url).replace("WORD", word))
+    execute(place, "grcc", "-o", ".", "soft.grc")
+    tags = execute(place, PYTHON, "soft.py").stdout
+    receiver = Filter(receiver=settings | {"sync_word": word})
+    expected = Output.concatenate([receiver.process(LINK), receiver.flush()])
+    assert (place["cwd"] / "bits").read_bytes() == expected.soft_bits.tobytes()
+    assert re.findall(r"Offset: (\d+) .*Key: sync", tags) == ["4000"]
 
 
 def test_the_filter_block_gives_the_errors_of_the_library(server, place):

@@ -9,7 +9,7 @@ from steadytap import simulation
 from steadytap.arrays import Samples
 from steadytap.config import ReceiverConfig
 from steadytap.config.choices import Constellation
-from steadytap.recordings.writers import Signals, holds_columns, holds_integers, write_files
+from steadytap.recordings.writers import Signals, holds_columns, holds_integers, output_format, write_files
 from steadytap_cli.destinations import check_destinations
 
 _MOST_SAMPLES = 50_000_000
@@ -19,7 +19,7 @@ _SHARE, _DECIBELS = click.FloatRange(0, 1), click.FloatRange(-100, 300)
 
 
 def _file(destination: str, rate: float | None = None, **signals: Samples) -> Signals:
-    level = np.float32(_INTEGER_LEVEL if holds_integers(destination) else 1)
+    level = np.float32(_INTEGER_LEVEL if holds_integers(output_format(destination)) else 1)
     return Signals(destination, rate, {name: level * signal for name, signal in signals.items()})
 
 
@@ -71,7 +71,7 @@ def command() -> None:
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 def system(x_file: str, d_file: str | None, samples: int, channel: str, response: str, **noise: Any) -> None:
     """White input and a channel's noisy output: to two files, or to one .npy or .csv with both."""
-    if d_file is None and not holds_columns(x_file):
+    if d_file is None and not holds_columns(output_format(x_file)):
         raise click.UsageError("give a second file for d, or one .npy or .csv file")
     check_destinations([x_file, d_file])
     made = simulation.system(samples, response=_complex_list(response), nonlinear=channel == "nonlinear", **noise)

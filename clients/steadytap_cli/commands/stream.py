@@ -12,6 +12,7 @@ from steadytap.config.filter import MAX_INPUTS
 from steadytap.config.ranges import Rate, within
 from steadytap.protocol.json_arrays import to_json
 from steadytap.recordings import FORMATS, Recording
+from steadytap.recordings.writers import RAW_FORMATS, output_format
 from steadytap_cli.destinations import check_destinations
 from steadytap_cli.options import columns_option, options_of, server_options
 from steadytap_cli.reports import check_report_name
@@ -21,7 +22,7 @@ from steadytap_cli.streaming.configuration import complete, continued, files_of,
 from steadytap_cli.streaming.feed import Feed
 from steadytap_cli.streaming.hosts import InProcess, Served, Session, chosen_server, existing_session
 from steadytap_cli.streaming.signals import open_signals
-from steadytap_cli.streaming.sink import Sink
+from steadytap_cli.streaming.sink import Sink, asks_for_bits
 from steadytap_cli.streaming.tally import Tally, summary_text
 from steadytap_client.client import Client
 
@@ -55,13 +56,15 @@ def _open_input(locations: tuple[str, ...], settings: dict[str, Any], options: O
 
 
 def _prepare(
-    client: Client | None, locations: tuple[str, ...], options: Options
+    client: Client | None, locations: tuple[str, ...], options: Options, wants_bits: bool
 ) -> tuple[Recording, FilterConfig, Session | None]:
     """The source, the settings that go with it, and the session if it is one that goes on."""
     settings = given_settings(options["config"], options)
     session = existing_session(client, options["session_id"], may_create=bool(settings))
     if not session and len(locations) > 2:
         settings.setdefault("inputs", len(locations) - 1)
+    if wants_bits and not session and settings.get("receiver") is not None:
+        settings["receiver"].setdefault("soft_bits", True)
     source = _open_input(locations, session["config"] if session else settings, options)
     config = continued(session, settings, source.sample_rate) if session else complete(settings, source.sample_rate)
     return source, config, session
@@ -95,11 +98,17 @@ def _failure(source: Recording, feed: Feed, tally: Tally, sink: Sink | None, ses
     "-o",
     "--output",
     metavar="FILE",
-    help="Raw (.cf32, .cs16, ...), .npy, .csv, .sigmf-meta, or - for standard output.",
+    help="Raw (.cf32, .cs16, ...), bits (.f32, .s8, .u8, .bits), .npy, .csv, .sigmf-meta, or - for standard output.",
+)
+@click.option(
+    "--output-format",
+    type=click.Choice(RAW_FORMATS, case_sensitive=False),
+    help="For -o -, or a name that does not say.",
 )
 @click.option(
     "--fields",
-    help="Which of prediction, error, kernel_width, decision to write. [default: all to .npy and .csv, else one]",
+    help="Which of prediction, error, kernel_width, decision, soft_bits to write. "
+    "[default: all to .npy and .csv, else one]",
 )
 @click.option(
     "--format",
@@ -160,10 +169,12 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     """
     check_report_name(options["report"])
     check_destinations([options["output"], options["report"]], [*sources, *files_of(options)])
+    output, fields = options["output"], options["fields"]
+    format = output and output_format(output, options["output_format"])
     with ExitStack() as cleanup:
         client = cleanup.enter_context(chosen_server(options))
-        source, config, session = _prepare(client, sources, options)
-        sink = Sink(options["output"], options["fields"], config) if options["output"] else None
+        source, config, session = _prepare(client, sources, options, asks_for_bits(format, fields))
+        sink = Sink(output, format, fields, config) if output else None
         output_rate = config.receiver.symbol_rate if config.receiver else source.sample_rate
         write = cleanup.enter_context(sink.open(output_rate)) if sink else None
         host = _host(client, session, config, source, options)
@@ -171,13 +182,13 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
         history = StreamHistory(config) if options["report"] else None
         feed = Feed(source, tally, history, options["limit"])
         with host.stream(source.format, feed.is_whole) as stream:
-            for output in feed.outputs(stream, options["progress"]):
+            for piece in feed.outputs(stream, options["progress"]):
                 if write:
-                    write(output)
+                    write(piece)
     session = host.session
     failure = _failure(source, feed, tally, sink, session)
     summary = tally.summary(session, source.sample_rate, failure)
-    click.echo(to_json(summary) if options["as_json"] else summary_text(summary), err=options["output"] == "-")
+    click.echo(to_json(summary) if options["as_json"] else summary_text(summary), err=output == "-")
     if history and tally.samples:
         from steadytap_cli.reports.stream import write_stream_report
 
