@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from steadytap import Filter
+from steadytap import Filter, identify
 from tests.commands.running import run, stream, summary
 from tests.service.signals import antennas
 
@@ -76,3 +76,9 @@ def test_the_summary_and_the_report_give_the_delay_the_offset_and_the_diagnosis(
         assert f"{metrics['held']} samples: the error comes" in text
         assert f"{metrics['carrier_offset'] * 1e6:.6g} Hz" in text
         assert "d holds a constant" in text
+
+
+@pytest.mark.parametrize("arguments", ["a.cf32 b.npy d.cf32", "x.npy d.cf32 --inputs 2"])
+def test_identify_takes_the_same_files(arguments):
+    result = summary(run("identify", *arguments.split(), "--json"))
+    assert result["nmse_db"] == pytest.approx(identify(X, D, inputs=2).nmse_db) and result["nmse_db"] < -35

@@ -60,6 +60,10 @@ def _prepare(
 ) -> tuple[Recording, FilterConfig, Session | None]:
     """The source, the settings that go with it, and the session if it is one that goes on."""
     settings = given_settings(options["config"], options)
+    if options["auto"]:
+        from steadytap_cli.streaming.auto import surveyed_receiver
+
+        settings["receiver"] = surveyed_receiver(locations, settings.get("receiver") or {}, options)
     session = existing_session(client, options["session_id"], may_create=bool(settings))
     if not session and len(locations) > 2:
         settings.setdefault("inputs", len(locations) - 1)
@@ -116,6 +120,7 @@ def _failure(source: Recording, feed: Feed, tally: Tally, sink: Sink | None, ses
     help="The input's, if its name does not say.",
 )
 @columns_option
+@click.option("--auto", is_flag=True, help="Survey the file, and receive its strongest signal.")
 @click.option(
     "--interleaved", is_flag=True, help="One raw file holds several signals in turn: x, d records, or the --inputs."
 )
@@ -157,8 +162,8 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     """Stream samples through a filter or a receiver: in a session of a server, or in this process.
 
     A filter takes x and d: two files, or one table or array with both. For several inputs, give a file for each
-    and then d, or --inputs and a file with that many channels. With --constellation and --symbol-rate
-    the session is a receiver, and takes x alone. --training, and a --constellation of your own, are files.
+    and then d, or --inputs and a file with that many channels. With --constellation and --symbol-rate,
+    or --auto, it is a receiver, and takes x alone. --training, and a --constellation of your own, are files.
 
     \b
     A SOURCE is one of:
