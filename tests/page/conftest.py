@@ -7,9 +7,9 @@ import pytest
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    """For one module only: Playwright holds the thread's event loop, which other tests need."""
+    """For this folder only: Playwright holds the thread's event loop, which other tests need."""
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on PATH")
@@ -26,11 +26,22 @@ def expected_errors():
 
 @pytest.fixture
 def page(browser, expected_errors):
-    """A tab that agrees to every question, and fails its test for a console error or a request to another host."""
+    """A tab that fails its test for a console error or a request to another host.
+
+    It notes its `questions`, and agrees to each unless `answers` has a text or `False` for it.
+    """
     errors, addresses = [], []
     with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
         tab = context.new_page()
-        tab.on("dialog", lambda dialog: dialog.accept())
+        tab.questions, tab.answers = [], []
+
+        def answer(dialog):
+            tab.questions.append(dialog.message)
+            given = tab.answers.pop(0) if tab.answers else ""
+            dialog.dismiss() if given is False else dialog.accept(given)
+
+        context.set_default_timeout(60_000)
+        tab.on("dialog", answer)
         tab.on("pageerror", lambda error: errors.append(str(error)))
         tab.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
         tab.on("request", lambda request: addresses.append(request.url))

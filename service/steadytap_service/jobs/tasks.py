@@ -85,6 +85,7 @@ class Job(NamedTuple):
     format: str | None = None
     columns: str | None = None
     settings: BaseModel = IdentifySettings()
+    signal_format: str | None = None
 
     def read(self) -> dict[str, Any]:
         """The arguments of the task's function."""
@@ -167,7 +168,7 @@ def _read_uploads(job: Job) -> dict[str, Any]:
     if job.signal:
         with _reading((job.signal,)):
             location, name = job.signal
-            format = None if format_of(name) else job.format
+            format = None if format_of(name) else job.signal_format
             given["signal"] = open_recording(location, format, name=name, limit=limit).read(limit)[:, 0]
     return {"x": x, "d": d} | rates | given
 

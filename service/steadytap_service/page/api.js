@@ -1,5 +1,7 @@
 // Talking to the server. The token stays in this tab, and never goes into a URL.
 
+const REFUSED = 1008;
+
 export class Refused extends Error {
   constructor(status, body) {
     super(body.detail ?? `The server answered with status ${status}.`);
@@ -16,12 +18,13 @@ export const sessionPath = (...parts) => `/v1/sessions/${parts.map(encodeURIComp
 // The token as the bytes that the server compares, one character each.
 const tokenBytes = () => String.fromCharCode(...new TextEncoder().encode(sessionStorage.getItem("token") ?? ""));
 
+// `body` is a form, a value, or text that is JSON already.
 export async function send(method, path, body, options = {}) {
   const headers = { ...options.headers };
   if (tokenBytes()) headers.Authorization = `Bearer ${tokenBytes()}`;
   if (body && !(body instanceof FormData)) {
     headers["Content-Type"] = "application/json";
-    body = JSON.stringify(body);
+    if (typeof body !== "string") body = JSON.stringify(body);
   }
   const response = await fetch(path, { ...options, method, headers, body }).catch(() => {
     throw noAnswer();
@@ -31,33 +34,49 @@ export async function send(method, path, body, options = {}) {
 }
 
 export async function call(method, path, body) {
-  const response = await send(method, path, body, { signal: AbortSignal.timeout(10000) });
+  // A change can be a large snapshot on a slow line, and giving up on it would not undo it.
+  const response = await send(method, path, body, method === "GET" ? { signal: AbortSignal.timeout(10000) } : {});
   return response.status === 204 ? null : response.json();
 }
 
 // Keeps a WebSocket open, through restarts of the server, until it is closed here or refused there.
-export function listen(path, onMessage) {
+// A connection can also die without closing. Given `silentSeconds`, one that says nothing for so long is replaced.
+export function listen(path, onMessage, { onLost = () => {}, silentSeconds } = {}) {
   let socket, timer;
+  function drop() {
+    const dropped = socket;
+    clearTimeout(timer);
+    dropped.onmessage = dropped.onclose = null;
+    // Closing a socket that is still connecting logs an error.
+    if (dropped.readyState === WebSocket.CONNECTING) dropped.onopen = () => dropped.close();
+    else dropped.close();
+  }
+  function lose({ code } = {}) {
+    drop();
+    if (code !== REFUSED) timer = setTimeout(open, 1000);
+    onLost();
+  }
+  function awaitMessage(seconds) {
+    clearTimeout(timer);
+    if (seconds) timer = setTimeout(lose, 1000 * seconds);
+  }
   function open() {
     const token = btoa(tokenBytes()).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
     const protocols = token ? ["steadytap", `bearer.${token}`] : ["steadytap"];
     socket = new WebSocket(location.origin.replace("http", "ws") + path, protocols);
-    socket.onmessage = (event) => onMessage(JSON.parse(event.data));
-    socket.onclose = (event) => {
-      if (event.code !== 1008) timer = setTimeout(open, 1000);
+    socket.onclose = lose;
+    socket.onmessage = (event) => {
+      awaitMessage(silentSeconds);
+      onMessage(JSON.parse(event.data));
     };
+    // The first message may have to wait for a session to load, or for another replica's lease to end.
+    awaitMessage(silentSeconds && 4 * silentSeconds);
   }
   open();
   return {
     send(message) {
       if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify(message));
     },
-    close() {
-      clearTimeout(timer);
-      socket.onmessage = socket.onclose = null;
-      // Closing a socket that is still connecting logs an error.
-      if (socket.readyState === WebSocket.CONNECTING) socket.onopen = () => socket.close();
-      else socket.close();
-    },
+    close: drop,
   };
 }

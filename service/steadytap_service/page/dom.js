@@ -9,6 +9,8 @@ export function element(tag, attributes = {}, ...children) {
   return made;
 }
 
+export const fromTemplate = (id) => byId(id).content.cloneNode(true);
+
 export function showText(target, text) {
   target.hidden = !text;
   if (target.textContent !== (text ?? "")) target.textContent = text ?? "";
@@ -27,6 +29,7 @@ export function showFigures(list, figures) {
 }
 
 export const digits = (value, count = 3) => String(Number(value.toPrecision(count)));
+export const exactly = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
 export const inDb = (value) => (value == null ? null : `${value.toFixed(1)} dB`);
 
 export function withPrefix(value, unit = "") {
@@ -34,48 +37,9 @@ export function withPrefix(value, unit = "") {
   return `${digits(value / 1000 ** step)}${unit && " "}${["", "k", "M", "G", "T"][step]}${unit}`;
 }
 
-// A form's filled-in fields as settings. A name with a dot is nested. What is no number goes as it was typed,
-// so that the server says what is wrong with it.
-export function settingsOf(form, empty = undefined) {
-  const settings = {};
-  for (const [name, text] of new FormData(form)) {
-    const isNumber = "number" in form.elements[name].dataset && Number.isFinite(Number(text));
-    const [outer, inner] = name.split(".");
-    const value = text.trim() === "" ? empty : isNumber ? Number(text) : text;
-    if (inner) settings[outer] = { ...settings[outer], [inner]: value };
-    else settings[outer] = value;
-  }
-  return settings;
-}
-
-export function clearProblems(form) {
-  for (const shown of form.querySelectorAll(".problem")) shown.remove();
-  for (const field of form.querySelectorAll("[aria-invalid]")) field.removeAttribute("aria-invalid");
-}
-
-// The server's own message, beside the field that it names or else at the end of the form.
-export function showProblem(form, error) {
-  const problems = error.errors?.length ? error.errors : [{ loc: [], msg: error.message }];
-  for (const { loc, msg } of problems) {
-    // A message that is about several fields goes beside the one that it names first.
-    const words = [loc.join("."), ...(msg.match(/\w+/g) ?? [])];
-    const isNamed = (word) => (field) => word && (field.name === word || field.name.endsWith(`.${word}`));
-    const field = words.map((word) => [...form.elements].find(isNamed(word))).find(Boolean);
-    const label = field?.closest("label:not([hidden])");
-    const text = label || !loc.length ? msg : `${loc.join(".")}: ${msg}`;
-    (label ?? form).append(element("span", { class: "problem", role: "alert" }, text));
-    if (label) field.setAttribute("aria-invalid", "true");
-  }
-}
-
-export function onSubmit(form, act) {
-  let busy = false;
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    clearProblems(form);
-    await act(event.submitter).catch((error) => showProblem(form, error));
-    busy = false;
-  });
+export function download(name, blob) {
+  const link = element("a", { download: name, href: URL.createObjectURL(blob) });
+  link.click();
+  // The browser reads it some time after the click.
+  setTimeout(() => URL.revokeObjectURL(link.href), 60000);
 }

@@ -1,14 +1,18 @@
 // Which view is shown, and whether the server is there.
 
 import { call, hasToken, setToken } from "./api.js";
-import { byId, element, onSubmit, showText } from "./dom.js";
-import "./identify.js";
-import { markChosen, refreshList } from "./list.js";
-import { choose } from "./session.js";
-import { startSimulation } from "./simulation.js";
+import { byId, showText } from "./dom.js";
+import { onSubmit } from "./forms.js";
+import "./jobs/identify.js";
+import "./jobs/predistort.js";
+import "./jobs/survey.js";
+import { fillForms } from "./schema.js";
+import { markChosen, refreshList } from "./sessions/list.js";
+import { choose, refreshSession } from "./sessions/session.js";
+import { simulate } from "./simulation.js";
 
-const VIEWS = ["sessions", "simulate", "identify", "predistort"];
-let connected = false;
+const VIEWS = [...document.querySelectorAll("main > section")].map(({ id }) => id);
+let admitted = false;
 let description = null;
 
 function route() {
@@ -17,43 +21,29 @@ function route() {
   for (const other of VIEWS) byId(other).hidden = other !== view;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
   markChosen();
-  if (!connected) return;
+  if (!admitted) return;
   choose(view === "sessions" ? id : null);
-  if (view === "simulate") startSimulation();
-}
-
-// The choices are the server's own, from its OpenAPI document.
-function fillChoices({ schemas }) {
-  for (const select of document.querySelectorAll("select[data-choices]")) {
-    const [model, field] = select.dataset.choices.split(".");
-    const schema = Object.entries(schemas).find(([name]) => name.startsWith(model))[1].properties[field];
-    const preselect = !select.options.length;
-    select.append(...(schema.enum ?? schema.anyOf[0].enum).map((choice) => element("option", {}, choice)));
-    if (preselect) select.value = schema.default;
-    delete select.dataset.choices;
-  }
+  simulate(view === "simulate");
 }
 
 async function refresh() {
   if (!description) {
-    description = (await call("GET", "/openapi.json")).components;
-    fillChoices(description);
+    description = await call("GET", "/openapi.json");
+    fillForms(description);
     // Asking first spares the server a refusal that is certain.
-    if (description.securitySchemes && !hasToken()) return byId("token-dialog").showModal();
+    if (description.components.securitySchemes && !hasToken()) return byId("token-dialog").showModal();
   }
   await refreshList();
   showText(byId("offline"), null);
-  if (!connected) {
-    connected = true;
-    route();
-  }
+  if (admitted) return refreshSession();
+  admitted = true;
+  route();
 }
 
 async function poll() {
   try {
     if (!byId("token-dialog").open) await refresh();
   } catch (error) {
-    connected = false;
     if (error.status === 401) byId("token-dialog").showModal();
     showText(byId("offline"), error.status === 401 ? null : `${error.message} Trying again…`);
   }
@@ -68,5 +58,8 @@ onSubmit(byId("token-form"), async () => {
 });
 
 addEventListener("hashchange", route);
+// A browser may keep a page that was left, with its connections, for the Back button.
+addEventListener("pagehide", () => simulate(false));
+addEventListener("pageshow", ({ persisted }) => persisted && route());
 route();
 poll();

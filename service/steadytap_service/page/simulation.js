@@ -1,28 +1,28 @@
 // A simulated signal, with the default beside NLMS on the same samples.
 
 import { listen } from "./api.js";
-import { byId, clearProblems, element, onSubmit, showProblem } from "./dom.js";
-import { Monitor } from "./monitor.js";
+import { byId, element } from "./dom.js";
+import { clearProblems, onSubmit, showProblem } from "./forms.js";
+import { Monitor } from "./plots/monitor.js";
 
 const form = byId("simulation-form");
 let signal = null;
 
 const contenders = [0, 1].map(() => {
-  const parts = {
-    link: element("a"),
-    state: element("span", { class: "state" }),
-    diagnosis: element("p", { class: "banner advice", role: "status" }),
-    figures: element("dl", { class: "figures" }),
-    plots: element("div", { class: "plots" }),
-  };
-  const heading = element("div", { class: "heading" }, element("h2", {}, parts.link), parts.state);
-  byId("contenders").append(element("article", {}, heading, parts.diagnosis, parts.figures, parts.plots));
-  return new Monitor(parts, ["before", "after", "errors"]);
+  const [title, badge, place] = [element("h2"), element("span", { class: "state" }), element("article")];
+  const monitor = new Monitor(place, badge, ["before", "after", "errors"]);
+  place.prepend(element("div", { class: "heading" }, title, badge));
+  byId("contenders").append(place);
+  return { title, monitor };
 });
 
+contenders.forEach(({ monitor }, index) => (monitor.rival = contenders[1 - index].monitor));
+
 function sendConditions() {
-  for (const slider of form.querySelectorAll("[type=range]"))
-    slider.parentElement.querySelector("output").value = slider.value;
+  for (const slider of form.querySelectorAll("[type=range]")) {
+    slider.ariaValueText = slider.value + slider.dataset.unit;
+    slider.parentElement.querySelector(".value").textContent = slider.ariaValueText;
+  }
   const value = (name) => form.elements[name].valueAsNumber;
   signal?.send({
     snr_db: value("snr_db"),
@@ -32,21 +32,22 @@ function sendConditions() {
 }
 
 function onMessage(message) {
+  clearProblems(form);
   if (message.type === "error") {
     if (message.status !== 503) run(false);
     showProblem(form, message);
     return;
   }
-  clearProblems(form);
   sendConditions();
   message.sessions.forEach(({ id, name }, index) => {
-    Object.assign(contenders[index].parts.link, { textContent: name, href: `#sessions/${id}` });
-    contenders[index].watch(id);
+    contenders[index].title.textContent = name;
+    contenders[index].monitor.watch(id);
   });
 }
 
+// The server deletes the sessions when this socket closes.
 function run(on) {
-  for (const contender of contenders) contender.stop();
+  for (const { monitor } of contenders) monitor.stop();
   signal?.close();
   signal = on ? listen(`/v1/simulation?signal=${form.elements.signal.value}`, onMessage) : null;
   byId("simulation-toggle").textContent = on ? "Stop" : "Start";
@@ -54,8 +55,8 @@ function run(on) {
   byId("simulation-idle").hidden = on;
 }
 
-export function startSimulation() {
-  if (!signal) run(true);
+export function simulate(on) {
+  if (on !== Boolean(signal)) run(on);
 }
 
 form.addEventListener("input", ({ target }) => (target.name === "signal" ? run(Boolean(signal)) : sendConditions()));

@@ -72,11 +72,11 @@ class Pictures:
         if not self._messages:
             return
         (views, output), correntropy = self._latest(adaptive), adaptive.config.width != "none"
-        step = -(-len(output.records) // _ERROR_POINTS) or 1
-        first = adaptive.outputs - len(output.records)
+        count = len(output.records)
+        step = -(-count // _ERROR_POINTS) or 1
         last_errors = [
-            {"at": first + at} | error_view(Output(output.records[at : at + step]), correntropy)
-            for at in range(0, len(output.records), step)
+            {"at": min(at + step - count, 0)} | error_view(Output(output.records[at : at + step]), correntropy)
+            for at in range(0, count, step)
         ]
         views = {name: views[name] for name in _OF_SAMPLES} | {"last_errors": last_errors}
         self.kept = to_json({"views": views, "errors": error_view(output, correntropy)})

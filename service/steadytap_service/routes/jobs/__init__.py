@@ -18,7 +18,8 @@ _UPLOADS: dict[str, Any] = {
     "properties": {
         "x": _FILE | {"description": "The input, or one file with both signals"},
         "d": _FILE | {"description": "The output"},
-        "format": {"enum": list(FORMATS), "description": "For files whose names do not say"},
+        "format": {"enum": list(FORMATS), "description": "For files whose names do not say; if all do, for raw ones"},
+        "default_format": {"enum": list(FORMATS), "description": "Only for files whose names do not say"},
         "columns": {"type": "string", "description": "Of a table, by number or name", "examples": ["CH1:CH2"]},
         "settings": {"type": "string", "description": "A JSON object", "examples": ['{"features": "auto"}']},
     },
@@ -32,7 +33,7 @@ def _documentation(task: Task) -> dict[str, Any]:
         settings = {"type": "string", "description": "A JSON object", "examples": ['{"max_power_loss_db": 2}']}
         uploads = uploads | {"properties": uploads["properties"] | {"signal": signal, "settings": settings}}
     if "d" not in task.recordings:
-        properties = {name: uploads["properties"][name] for name in ("format", "columns")}
+        properties = {name: uploads["properties"][name] for name in ("format", "default_format", "columns")}
         rate = {"type": "number", "description": "In Hz, if the file does not say"}
         uploads = uploads | {
             "properties": {"x": _FILE | {"description": "The recording"}, "sample_rate": rate, **properties}

@@ -67,30 +67,35 @@ def _files_of(form: FormData, fields: tuple[str, ...]) -> dict[str, list[UploadF
     return files
 
 
-def _settings_of(form: FormData, model: type[BaseModel]) -> tuple[str | None, str | None, BaseModel]:
+def _settings_of(form: FormData, model: type[BaseModel]) -> tuple[dict[str, str | None], BaseModel]:
+    """How to read the files, and the task's own settings."""
     fields = {name: value for name, value in form.items() if isinstance(value, str) and value}
-    format, columns = fields.pop("format", None), fields.pop("columns", None)
-    if format not in (None, *FORMATS):
-        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r:.40}")
+    reading = {name: fields.pop(name, None) for name in ("format", "default_format", "columns")}
+    for name in ("format", "default_format"):
+        if reading[name] not in (None, *FORMATS):
+            raise ValueError(f"{name} must be one of {', '.join(FORMATS)}, not {reading[name]!r:.40}")
     try:
         given = orjson.loads(fields.pop("settings", "{}"))
     except ValueError as error:
         raise ValueError(f"settings must be a JSON object: {error}") from None
     if not isinstance(given, dict):
         raise ValueError("settings must be a JSON object")
-    return format, columns, model.model_validate(given | fields)
+    return reading, model.model_validate(given | fields)
 
 
 async def uploaded_job(task: Task, request: Request, folder: Path, max_samples: int) -> Job:
     with as_bad_input():
         async with request.form(max_files=2 * MAX_INPUTS + 2, max_fields=40, max_part_size=1 << 16) as form:
-            files, (format, columns, settings) = _files_of(form, task.recordings), _settings_of(form, task.settings)
+            files, (reading, settings) = _files_of(form, task.recordings), _settings_of(form, task.settings)
             uploads = await asyncio.to_thread(_keep_inputs, files.pop("x"), folder, getattr(settings, "inputs", 1))
             others = {field: await asyncio.to_thread(_keep, files[field], field, folder / field) for field in files}
     if len(uploads) > 1 and "d" not in others:
         raise Refusal(422, "d must be an uploaded file when x is several")
     uploads += [others["d"]] if "d" in others else []
-    return Job(task, max_samples, None, tuple(uploads), others.get("signal"), format, columns, settings)
+    fallback = reading["format"] or reading["default_format"]
+    format = reading["format"] if all(format_of(name) for _, name in uploads) else fallback
+    signal = others.get("signal")
+    return Job(task, max_samples, None, tuple(uploads), signal, format, reading["columns"], settings, fallback)
 
 
 async def json_job(task: Task, request: Request, folder: Path, max_samples: int) -> Job:

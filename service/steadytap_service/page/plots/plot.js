@@ -1,11 +1,12 @@
 // One canvas with labelled axes. A series is points, a line, stems, crosses or marks on the floor, as [x, y] pairs.
 
-import { digits, element, withPrefix } from "./dom.js";
+import { digits, element, withPrefix } from "../dom.js";
 
 const MARGIN = { left: 54, right: 12, top: 20, bottom: 36 };
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
-function ticks([low, high], most, whole) {
+function ticks(range, most, whole) {
+  const [low, high] = range.toSorted((a, b) => a - b);
   const rough = (high - low) / most;
   const decade = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max([1, 2, 5, 10].find((size) => size * decade >= rough) * decade, whole ? 1 : 0);
@@ -53,15 +54,22 @@ const PAINTERS = {
   },
 };
 
+// The colours depend on the scheme. One listener serves all plots, and holds on to none that has been removed.
+const plots = new WeakMap();
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const canvas of document.querySelectorAll("canvas")) plots.get(canvas).paint();
+});
+
 export class Plot {
   constructor(parent, title) {
     this.canvas = element("canvas", { role: "img", "aria-label": title });
     parent.append(element("figure", {}, element("figcaption", {}, title), this.canvas));
     new ResizeObserver(() => this.paint()).observe(this.canvas);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.paint());
+    plots.set(this.canvas, this);
   }
 
   // { x: {label, range, whole}, y: {label, range}, square, whenEmpty, series: [{kind, colour, label, pairs}] }
+  // A `backdrop` is a function that paints under the series.
   show(picture) {
     this.picture = picture;
     this.paint();
@@ -80,7 +88,7 @@ export class Plot {
       textAlign: "center",
       textBaseline: "middle",
     });
-    if (!picture?.series.some((series) => series.pairs.length)) {
+    if (!picture?.backdrop && !picture?.series.some((series) => series.pairs.length)) {
       pen.fillText(picture?.whenEmpty ?? "Waiting for samples", width / 2, height / 2);
       return;
     }
@@ -106,6 +114,7 @@ export class Plot {
     pen.beginPath();
     pen.rect(box.left, box.top, box.width, box.height);
     pen.clip();
+    picture.backdrop?.(pen, across, up);
     for (const series of picture.series) {
       Object.assign(pen, {
         fillStyle: colour(series.colour),

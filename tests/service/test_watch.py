@@ -110,7 +110,7 @@ def test_the_pictures_of_a_stream_that_nobody_watched_last_until_a_reset(client,
         assert "last_errors" not in receive(watcher, lambda frame: frame["epoch"])
     np.testing.assert_array_equal(as_complex(frame["after"]), output.prediction[-400:])
     assert (frame["name"], frame["step_size"], "error_db" in frame) == ("kept", 0.5, False)
-    assert [point["at"] for point in frame["last_errors"]] == list(range(8192 - 1024, 8192, 64))
+    assert [point["at"] for point in frame["last_errors"]] == list(range(64 - 1024, 1, 64))
     assert np.median([point["error_db"] for point in frame["last_errors"]]) == pytest.approx(-39, abs=1.5)
 
 
