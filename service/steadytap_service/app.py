@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
-from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 from steadytap import __version__
@@ -50,7 +49,7 @@ def create_app(context: Context) -> FastAPI:
         api.include_router(router)
     for router in (api, probes.router, stream.router, watch.router, simulation.router):
         app.include_router(router, responses=DOCUMENTED)
-    app.mount("/page", StaticFiles(directory=probes.PAGE))
+    app.mount("/page", probes.PageFiles(directory=probes.PAGE))
     app.add_middleware(Bodies, settings=context.settings, budget=context.registry.budget)
     app.add_middleware(Guard, settings=context.settings)
     install_handlers(app)

@@ -105,3 +105,8 @@ def test_the_api_documentation_works_offline(page, server):
     page.locator("[data-path='/v1/identify']").click()
     expect(page.get_by_text("Fit a model to two recordings")).to_be_visible()
     expect(page.locator(".errors-wrapper")).to_have_count(0)
+
+
+def test_a_browser_may_not_keep_the_files_of_an_older_release(page, server):
+    for path in ("/", "/page/sessions/list.js"):
+        assert page.goto(server.url + path).headers["cache-control"] == "no-cache"

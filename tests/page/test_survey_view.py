@@ -49,10 +49,23 @@ def test_a_dropped_recording_gives_a_picture_a_command_and_a_session(page, clien
 def test_noise_gives_no_signal_and_keeps_nothing_of_the_file_before(page, client):
     page.goto(f"{client.url}/#survey")
     page.locator("#survey [name=sample_rate]").fill("2e6")
-    choose_files(page, x=LINK)
-    expect(page.locator("#survey [role=status]")).not_to_be_empty()
+    with page.expect_request("**/v1/survey"):
+        choose_files(page, x=LINK)
     noise = simulation.gaussian(np.random.default_rng(0), 20_000, 1).astype(np.complex64)
     page.locator("#survey [name=x]").set_input_files(file_of("noise_48ksps.cf32", noise))
     expect(page.locator("#survey .verdict")).to_contain_text("Found no signal")
     expect(page.locator("#survey .verdict")).to_contain_text("48,000 Hz")
     expect(page.locator("#survey .details form")).to_have_count(0)
+
+
+def test_a_signal_of_unknown_modulation_fills_in_the_form_for_a_session(page, client):
+    x = simulation.link(simulation.gaussian(np.random.default_rng(0), 20_000, 1), echoes=())
+    page.goto(f"{client.url}/#survey")
+    page.locator("#survey [name=x]").set_input_files(file_of("odd_4Msps.cf32", x))
+    expect(page.locator("#survey .details h3")).to_have_text(["Signal 1: unknown modulation"])
+    expect(page.locator("#survey .command")).to_have_count(0)
+    button(page, "Make a session with a constellation that you choose").click()
+    page.locator("[name='receiver.constellation']").select_option("8psk")
+    button(page, "Create").click()
+    receiver = client.session(chosen_session(page))["config"]["receiver"]
+    assert (receiver["constellation"], receiver["symbol_rate"]) == ("8psk", pytest.approx(1e6, rel=1e-3))

@@ -114,6 +114,17 @@ def test_the_pictures_of_a_stream_that_nobody_watched_last_until_a_reset(client,
     assert np.median([point["error_db"] for point in frame["last_errors"]]) == pytest.approx(-39, abs=1.5)
 
 
+def test_symbols_that_only_a_flush_gives_are_in_the_pictures(client, watch):
+    session = client.create_session(receiver={"lookback": 4096})["id"]
+    with client.stream(session) as stream:
+        assert not len(stream.process(simulation.gaussian(np.random.default_rng(0), 500, 1)).records)
+        flushed = stream.flush()
+    with watch(session) as watcher:
+        frame = receive(watcher, lambda frame: "last_errors" in frame)
+    assert len(frame["after"]) == 400
+    np.testing.assert_array_equal(as_complex(frame["after"]), flushed.prediction[-400:])
+
+
 def test_a_deleted_session_ends_its_watch(client, watch):
     session = client.create_session()["id"]
     with watch(session) as watcher:

@@ -2,9 +2,11 @@
 
 import asyncio
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from steadytap import __version__
@@ -15,6 +17,15 @@ router = APIRouter(tags=["operation"])
 
 PAGE = Path(__file__).parents[1] / "page"
 _PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'"
+# Left to guess, a browser would mix the files of two releases after an upgrade.
+_ASK_FIRST = {"Cache-Control": "no-cache"}
+
+
+class PageFiles(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers.update(_ASK_FIRST)
+        return response
 
 
 @router.get("/healthz")
@@ -44,4 +55,4 @@ async def metrics() -> Response:
 
 @router.get("/", include_in_schema=False)
 async def page() -> Response:
-    return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
+    return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY} | _ASK_FIRST)

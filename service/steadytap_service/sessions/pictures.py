@@ -19,6 +19,7 @@ _MESSAGES = 64
 # The other views come from the filter itself, which may be retuned later.
 _OF_SAMPLES = ("before", "after", "spectrum")
 _ERROR_POINTS = 16
+_NO_SAMPLES = np.zeros(0, np.complex64)
 
 
 def _samples_unwatched(config: FilterConfig) -> int:
@@ -39,12 +40,13 @@ class Pictures:
         self._messages: deque[tuple[Samples, Any]] = deque()
         self._samples = 0
 
-    def add(self, block: Block, output: Output, is_watched: bool) -> None:
+    def add(self, block: Block | None, output: Output, is_watched: bool) -> None:
         """On the writer's path, so it only keeps references, unless they would hold on to a long message."""
-        x, records, wanted, messages = block.x, output.records, self._wanted[is_watched], self._messages
-        if not len(x):
+        x, records = block.x if block else _NO_SAMPLES, output.records
+        wanted, messages = self._wanted[is_watched], self._messages
+        if not len(x) and not len(records):
             return
-        if len(x) > wanted:
+        if len(x) > wanted or len(records) > wanted:
             x, records = x[-wanted:].copy(), records[-wanted:].copy()
         messages.append((x, records))
         self._samples += len(x)
@@ -53,7 +55,7 @@ class Pictures:
         self.kept = None
 
     def _latest(self, adaptive: Filter) -> tuple[dict[str, Any], Output]:
-        x = np.concatenate([x for x, _ in self._messages] or [np.zeros(0, np.complex64)])
+        x = np.concatenate([x for x, _ in self._messages if len(x)] or [_NO_SAMPLES])
         output = Output.concatenate(Output(records) for _, records in self._messages)
         return signal_views(adaptive.config, x, output, adaptive.impulse_response, adaptive.metrics), output
 

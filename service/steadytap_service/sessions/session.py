@@ -127,8 +127,7 @@ class Session:
                 self.end(failure)
                 raise failure from None
             self._count_message(count)
-            if block:
-                self.pictures.add(block, output, self.tap is not None)
+            self.pictures.add(block, output, self.tap is not None)
         # After the reply has gone.
         asyncio.get_running_loop().call_soon(telemetry.count_message, count, self.last_used - started)
         if self.tap and block:

@@ -12,7 +12,9 @@ const form = byId("survey-form");
 let isRateUsed = false;
 
 const unitsOf = ({ sample_rate }) =>
-  sample_rate ? { hertz: "Hz", baud: "Bd", seconds: "s" } : { hertz: "cycles/sample", baud: "a sample", seconds: "samples" };
+  sample_rate
+    ? { hertz: "Hz", baud: "Bd", seconds: "s" }
+    : { hertz: "cycles/sample", baud: "symbols/sample", seconds: "samples" };
 const inUnit = (value, unit) => (value == null ? null : `${exactly(value)} ${unit}`);
 
 function when({ times }, survey) {

@@ -49,7 +49,7 @@ export function spectrogram(survey) {
   const { low, high, times, duration, db } = survey.spectrogram;
   const levels = db.flat();
   const peak = levels.reduce((a, b) => Math.max(a, b));
-  const weakest = Math.max(quantile(levels, 0.05), peak - MOST_DB);
+  const weakest = Math.max(quantile(levels, 0.2), peak - MOST_DB);
   const strongest = Math.max(peak, weakest + LEAST_DB);
   const image = imageOf(db, [weakest, strongest]);
   const label = `dark ${weakest.toFixed(0)} dB, light ${strongest.toFixed(0)} dB`;
@@ -72,8 +72,10 @@ export function meanAndPeak(survey) {
   const { low, high, db } = survey.spectrogram;
   const columns = db[0].map((_, column) => db.map((row) => row[column]));
   const peak = columns.map((levels) => Math.max(...levels));
-  const mean = columns.map((levels) => 10 * Math.log10(levels.reduce((sum, it) => sum + 10 ** (it / 10), 0) / db.length));
-  const line = (levels) => levels.map((level, column) => [low + ((column + 0.5) / levels.length) * (high - low), level]);
+  const power = (levels) => levels.reduce((sum, level) => sum + 10 ** (level / 10), 0) / levels.length;
+  const mean = columns.map((levels) => 10 * Math.log10(power(levels)));
+  const step = (high - low) / columns.length;
+  const line = (levels) => levels.map((level, column) => [low + (column + 0.5) * step, level]);
   return {
     x: frequencyAxis(survey),
     y: { label: "Power (dB)", range: decibelRange([...mean, ...peak], 80) },
