@@ -72,7 +72,9 @@ def test_a_receiver_with_a_wrong_setting_names_the_right_one(sessions, client, w
         stream.process(LINK)
         stream.flush()
     assert client.session(session)["corrections"] == {setting: right}
-    assert f"Try        {setting} " in sessions("show", session)
+    shown = sessions("show", session)
+    assert f"Try        {setting} " in shown
+    assert "mer_db" not in shown
 
 
 @pytest.mark.parametrize(
@@ -94,6 +96,7 @@ def test_a_name_cannot_command_the_terminal(sessions, client):
     name = "\x9b2Jcleared\u202e"
     session = client.create_session(name=name)["id"]
     client.save_snapshot(session, name)
+    assert "not valid UTF-8" in sessions("rename", session, "\udcff", exit_code=2)
     as_json = sessions("show", session, "--json")
     assert json.loads(as_json)["name"] == name
     for output in (as_json, sessions("list", "cleared"), sessions("show", session), sessions("delete", session)):

@@ -36,6 +36,13 @@ def _seconds(context: click.Context, option: click.Parameter, text: str | None) 
     return float(found[1]) * _UNITS[found[2]]
 
 
+def _text(argument: str) -> str:
+    """An argument can hold any bytes, and the server takes only text."""
+    if argument != argument.encode(errors="replace").decode():
+        raise click.BadParameter("is not valid UTF-8")
+    return argument
+
+
 _idle_option = click.option(
     "--idle", metavar="TIME", callback=_seconds, help="Those with no stream and no change for this long, such as 7d."
 )
@@ -139,6 +146,9 @@ def _detail_text(session: Session, snapshots: Sequence[dict[str, Any]]) -> str:
         ("Receiver", _settings_text(receiver)),
         *(("Snapshot", f"{it['name']} (at sample {it['samples']:,}, {_date(it['created'])})") for it in snapshots),
     ]
+    if receiver and not metrics["locked"]:
+        # These would be measured against decisions that mean nothing.
+        metrics |= dict.fromkeys(("mer_db", "evm_percent"))
     figures = [
         (name, f"{value:.4g}" if isinstance(value, float) else _value_text(value))
         for name, value in metrics.items()
@@ -167,7 +177,7 @@ def command(context: click.Context, /, **server: str | None) -> None:
 
 
 @command.command("list")
-@click.argument("search", nargs=-1, metavar="[WORD]...")
+@click.argument("search", nargs=-1, type=_text, metavar="[WORD]...")
 @_idle_option
 @_json_option
 @_with_client
@@ -194,7 +204,7 @@ def show(client: Client, session: str, as_json: bool) -> None:
 
 @command.command()
 @click.argument("session")
-@click.argument("name")
+@click.argument("name", type=_text)
 @_with_client
 def rename(client: Client, session: str, name: str) -> None:
     """Give a session another name. Its id stays."""
@@ -238,7 +248,9 @@ def delete(client: Client, sessions: tuple[str, ...], idle: float | None, yes: b
 @command.command("export")
 @click.argument("session")
 @click.argument("file")
-@click.option("--snapshot", metavar="NAME", help="One that the server keeps, in place of the present state.")
+@click.option(
+    "--snapshot", type=_text, metavar="NAME", help="One that the server keeps, in place of the present state."
+)
 @_yes_option
 @_with_client
 def export_snapshot(client: Client, session: str, file: str, snapshot: str | None, yes: bool) -> None:
@@ -269,8 +281,8 @@ def _read_snapshot(file: str) -> dict[str, Any]:
 
 @command.command("import")
 @click.argument("file")
-@click.option("--id", "new_id", metavar="ID", help="The new session's id. [default: the server chooses]")
-@click.option("--name", help="The new session's name. [default: the file's]")
+@click.option("--id", "new_id", type=_text, metavar="ID", help="The new session's id. [default: the server chooses]")
+@click.option("--name", type=_text, metavar="NAME", help="The new session's name. [default: the file's]")
 @click.option("--into", metavar="SESSION", help="Replace the state and the settings of this session instead.")
 @_yes_option
 @_with_client

@@ -47,7 +47,8 @@ class Pictures:
         if not len(x) and not len(records):
             return
         if len(x) > wanted or len(records) > wanted:
-            x, records = x[-wanted:].copy(), records[-wanted:].copy()
+            # NumPy copies records field by field, which takes ten times as long as their bytes do.
+            x, records = x[-wanted:].copy(), np.frombuffer(records[-wanted:].tobytes(), records.dtype)
         messages.append((x, records))
         self._samples += len(x)
         while len(messages) > _MESSAGES or self._samples - len(messages[0][0]) >= wanted:
