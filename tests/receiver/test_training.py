@@ -21,7 +21,7 @@ def test_impulses_at_one_sample_a_symbol():
         return simulation.through(sent, CHANNEL) + noise
 
     scores = [trained(spoil, count=60_000, seed=seed).score(15_000, blind=False) for seed in range(20)]
-    assert np.mean([score.symbol_errors for score in scores]) <= 0.036
+    assert np.mean([score.symbol_errors for score in scores]) <= 0.031
 
 
 def test_rgklms_undoes_a_saturating_front_end():
@@ -30,7 +30,8 @@ def test_rgklms_undoes_a_saturating_front_end():
         return compressed + simulation.gaussian(rng, len(sent), compressed.std() * 10 ** (-30 / 20))
 
     kernel = trained(spoil, settings={"algorithm": "rgklms", "update": "recursive", "order": 3})
-    assert kernel.score(blind=False).mer_db > trained(spoil).score(blind=False).mer_db + 3
+    linear = trained(spoil, settings={"width": "none"})
+    assert kernel.score(blind=False).mer_db > linear.score(blind=False).mer_db + 3
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -39,7 +40,8 @@ def test_decision_feedback_beats_the_linear_equalizer_on_a_notch(frozen):
     x = simulation.through(sent, (0.407, 0.815, 0.407)) + simulation.gaussian(np.random.default_rng(0), len(sent), 0.1)
     errors = []
     for feedback in (False, True):
-        receiver = receiver_for(samples_per_symbol=1, training=sent[:1000], decision_feedback=feedback)
+        # Without a width there is no second demodulation, which would take out much of the interference too.
+        receiver = receiver_for("qpsk", 1, {"width": "none"}, training=sent[:1000], decision_feedback=feedback)
         first = receiver.process(x[:1500])
         receiver.retune(frozen=frozen)
         output = Output.concatenate([first, receiver.process(x[1500:])])

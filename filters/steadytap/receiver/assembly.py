@@ -8,6 +8,7 @@ from steadytap.adaptive.core import AdaptiveCore
 from steadytap.arrays import Samples
 from steadytap.compiler.record import new
 from steadytap.config import ReceiverConfig
+from steadytap.config.terms import is_linear
 from steadytap.receiver.acquisition.correlator import LONGEST_TEMPLATE, SCAN, new_correlator
 from steadytap.receiver.acquisition.trained import LONGEST_FIT
 from steadytap.receiver.baseband import matched_filter, new_baseband
@@ -44,6 +45,8 @@ def assemble(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet, t
         per_symbol, settings.rolloff, behind * (1 + CLOCK_RANGE) + (lookahead + pulse.shape[1]) / per_symbol
     )
     queued = 1 << max(lookback + 2 * RUN, AUDITED).bit_length()
+    # The response that explains the samples is linear.
+    weighted = core.config.width != "none" and is_linear(core.config)
     return Stages(
         plan=new(Plan, lookahead=lookahead, lookback=lookback),
         watch=new(Watch),
@@ -51,7 +54,7 @@ def assemble(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet, t
         baseband=baseband,
         correlator=new_correlator(baseband, training),
         demodulator=new_demodulator(
-            baseband, core.memory, alphabet.demapper, training, cursor, settings.decision_feedback
+            baseband, core.memory, alphabet.demapper, training, cursor, settings.decision_feedback, weighted
         ),
         bits=bits,
         queue=np.zeros(
@@ -63,7 +66,10 @@ def assemble(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet, t
 
 def demodulator_parts(stages: Stages) -> Parts:
     names = ("sync", "loops", "pace", "orientation", "carrier", "clock", "doubts", "moves", "work")
-    return {name: getattr(stages.demodulator, name) for name in names}
+    weighting = stages.demodulator.weighting
+    return {name: getattr(stages.demodulator, name) for name in names} | {
+        name: getattr(weighting, name) for name in ("vigil", "response", "readings", "runs", "window")
+    }
 
 
 def stage_parts(stages: Stages) -> Parts:

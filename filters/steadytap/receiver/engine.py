@@ -99,7 +99,8 @@ class Receiver:
         front, error_power = self.stages.front, self.stages.demodulator.loops.error_power
         notches, centre = front.notches[front.notches[:, AGE] > 0], self.stages.correlator.search.centre
         rate = self._settings.symbol_rate * self.lock.signal.per_symbol
-        return {
+        width = self.stages.demodulator.weighting.vigil.width
+        return ({"kernel_width": width} if width else {}) | {
             "locked": self._told.locked,
             "mer_db": decibels(1.0, error_power),
             "evm_percent": 100 * sqrt(error_power) if error_power > 0 else None,

@@ -116,7 +116,8 @@ def _make_run(stages: Stages) -> int:
 def _give(stages: Stages, out: Floats) -> tuple[int, bool]:
     """Returns how many outputs it gave, and whether a sync word starts in the next."""
     watch = stages.watch
-    sure = watch.vouched - stages.bits.form.reach if watch.mode == LOCKED else 0
+    final = min(watch.vouched, watch.made - stages.demodulator.weighting.vigil.holds)
+    sure = final - stages.bits.form.reach if watch.mode == LOCKED else 0
     watch.settled = max(watch.settled, watch.made - stages.plan.lookback, sure)
     count, at_word = give_records(
         stages.bits, stages.queue, watch.given, watch.made, out[: watch.settled - watch.given]
@@ -162,4 +163,6 @@ def run_receiver(stages: Stages, x: Samples, out: Floats, end: float) -> tuple[i
 @kernel
 def run_ahead(demodulator: Demodulator, out: Floats, count: int) -> None:
     for index in range(0, count, RUN):
+        # The known sequence may lie off the constellation, and must not be taken for impulses.
+        demodulator.weighting.vigil.holds = 0
         demodulate(demodulator, out, index)

@@ -18,6 +18,7 @@ from steadytap.receiver.control.handover import start_loops
 from steadytap.receiver.control.lock import Lock
 from steadytap.receiver.demodulators.equalizer import CAUTION
 from steadytap.receiver.demodulators.linear import MER_RUNS
+from steadytap.receiver.demodulators.saving import load_weighting, save_weighting
 from steadytap.receiver.demodulators.state import CLOCK_RANGE, REFERENCE, RUN, TURN
 from steadytap.receiver.demodulators.tracker import steps_behind
 from steadytap.receiver.frontend.balance import MEMORY_BLOCKS
@@ -110,6 +111,8 @@ def save_reception(
         mirrored=orientation.next_mirrored if pending else orientation.mirrored,
         training_index=training_at,
         odd_symbol=loops.odd != (held % 2 == 1),
+        spike_share=front.blanker.spikes,
+        sample_weights=save_weighting(demodulator.weighting),
         decoding=save_bits(stages.bits, lock.readings, stages.queue, watch.given),
     )
 
@@ -165,6 +168,7 @@ def _load_front_end(lock: Lock, settings: ReceiverConfig, saved: Reception, coun
         saved.blanked,
         min(counters.samples // front.blocks.size, 15),
     )
+    blanker.spikes = saved.spike_share
     balance.ratio_real, balance.ratio_imag = saved.iq_ratio_real, saved.iq_ratio_imag
     balance.blocks = min(int(saved.symbols_behind_iq_ratio / BLOCK_SYMBOLS), MEMORY_BLOCKS)
     balance.scatter = min(saved.iq_ratio_variance * balance.blocks, 4.0)
@@ -194,6 +198,7 @@ def _load_demodulator(lock: Lock, core: AdaptiveCore, settings: ReceiverConfig, 
         min(max(behind, RUN), 1e6) for behind in (saved.symbols_behind_carrier, saved.symbols_behind_clock)
     )
     start_loops(demodulator, min(max(saved.noise_power, 1e-7), 8.0), carrier, clock, clock)
+    load_weighting(demodulator.weighting, saved.sample_weights)
     depth = core.memory.settings.memory
     decisions = np.concatenate([np.zeros(depth + 1), saved.decisions])[-depth - 1 :]
     if signal.feedback:

@@ -163,6 +163,17 @@ class Notch(Section):
     is_dc: bool  # the input's own, whose frequency is known
 
 
+class SampleWeights(Section):
+    """What the weighting of samples knows. Samples are at the symbols' scale, and free of the carrier."""
+
+    response: Signal  # to one symbol, at the baseband's rate
+    precursor_samples: Annotated[int, Field(ge=0, le=1024)]  # of the response, before the symbol's centre
+    symbols_behind_response: Amount
+    residual_power: Annotated[float, Field(ge=1e-9, le=1e3)]  # what the symbols leave of a sample, without impulses
+    symbol_noise_power: Annotated[float, Field(ge=0, le=1e6)]  # what that puts into a symbol
+    impulsive: bool  # there has lately been an impulse
+
+
 class Decoding(Section):
     """How the symbols of a lock become bits."""
 
@@ -232,6 +243,8 @@ class Reception(Section):
     training_index: Annotated[int | None, Field(ge=-1024, le=1 << 20)]  # of the next symbol, in or just before it
     odd_symbol: bool  # pi/4-DQPSK: the next symbol is on the turned points
     decoding: Decoding | None = None
+    sample_weights: SampleWeights | None = None
+    spike_share: Annotated[float, Field(ge=0, le=1)] = 0.0  # of the input samples, lately
 
 
 class Learnt(Section):

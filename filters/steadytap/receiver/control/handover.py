@@ -9,7 +9,7 @@ from steadytap.receiver.acquisition.fitting import Fit
 from steadytap.receiver.acquisition.reading import Reading
 from steadytap.receiver.demodulators.equalizer import refill_line
 from steadytap.receiver.demodulators.linear import DECISION_SLOPE
-from steadytap.receiver.demodulators.state import KNOWN, RUN, Demodulator
+from steadytap.receiver.demodulators.state import KNOWN, RUN, Demodulator, start_weighting
 from steadytap.receiver.demodulators.tracker import start_tracker
 
 # A matched filter in which no echo showed is trusted like an equalizer learnt from this many times more symbols.
@@ -71,6 +71,7 @@ def start_loops(
     loops.timing_scatter = 1e-3 + 8 * noise * (1 + noise) / (RUN * DECISION_SLOPE**2)
     demodulator.doubts[:] = demodulator.work[:KNOWN] = demodulator.moves[2:] = demodulator.pace.path = 0
     demodulator.moves[:2] = demodulator.core.weights
+    start_weighting(demodulator.weighting, noise)
     refill_line(demodulator)
 
 

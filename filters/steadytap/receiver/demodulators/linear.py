@@ -11,10 +11,11 @@ from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine
 from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair, store_pair, times
 from steadytap.compiler.scalar import clamp, greater, lesser, power_of
-from steadytap.compiler.simd import LANES, Vector, c64, f32, fma, if_below, load, splat, store, total
+from steadytap.compiler.simd import LANES, Vector, c64, f32, fma, highest, if_below, larger, load, splat, store, total
 from steadytap.receiver.baseband import read_matched, wrapped
 from steadytap.receiver.bits.evidence import put_symbol, wants_evidence
 from steadytap.receiver.demodulators.equalizer import equalize, finish_run, first_window, read_run, refill
+from steadytap.receiver.demodulators.records import write_row
 from steadytap.receiver.demodulators.state import (
     CLOCK_RANGE,
     ERROR,
@@ -32,9 +33,11 @@ from steadytap.receiver.demodulators.state import (
     SYMBOL,
     TIMING_JUMP,
     TURN,
+    VOID,
     Demodulator,
 )
 from steadytap.receiver.demodulators.tracker import follow
+from steadytap.receiver.demodulators.weighting import WAKING_ERROR, note_reading, weigh_run
 from steadytap.receiver.modem.demapper import (
     LOUDEST_NOISE,
     OUTLIERS,
@@ -61,6 +64,7 @@ _SHAPE_SHARE, _POWER_SHARE = 0.1, 0.015
 _TIMING_SLIP, _TIMING_JITTER = 0.25, 0.05
 # The residual carrier goes to the NCO beyond this, in cycles a symbol. It then costs the matched filter -50 dB.
 _RESIDUAL_REACH = 0.002
+_LEAST_SAY = 2.5
 MER_RUNS = 32
 
 
@@ -96,6 +100,22 @@ def _slopes_at(demapper: Demapper, noise: float) -> tuple[float, float]:
     place = clamp(log2(LOUDEST_NOISE / noise), 0.0, demapper.slopes.shape[1] - 1.001)
     slopes, part = demapper.slopes[:, int(place) :], place - int(place)
     return slopes[0, 0] + part * (slopes[0, 1] - slopes[0, 0]), slopes[1, 0] + part * (slopes[1, 1] - slopes[1, 0])
+
+
+@inline
+def _worst_fit(demapper: Demapper, noise: float) -> float:
+    """The most that one vector says against the lock: about what two good ones say for it.
+
+    In strong noise that is little, and a few impulses in a row would otherwise end a true lock.
+    """
+    return -max(2 * LANES * log((1 + 1 / noise) / len(demapper.points)), _LEAST_SAY)
+
+
+@inline
+def _is_void(demodulator: Demodulator, fitting: float) -> bool:
+    """Whether a vector holds no signal. Once the gain has followed a burst of noise, its symbols look ordinary."""
+    doubts, moved = demodulator.doubts, demodulator.sync.gain != demodulator.loops.steady_gain
+    return bool(max(doubts[MISFIT], doubts[SILENCE]) >= _MOST_DOUBT or (moved and fitting < 0))
 
 
 @inline
@@ -158,7 +178,9 @@ def _either(known: Vector, then: Pair, otherwise: Pair) -> Pair:
 
 
 @inline
-def _decide(demodulator: Demodulator, first: int, symbol: Pair, noise: float) -> tuple[Pair, Vector, Vector, float]:
+def _decide(
+    demodulator: Demodulator, first: int, symbol: Pair, noise: float, worst_fit: float
+) -> tuple[Pair, Vector, Vector, float]:
     """Returns the soft decisions, their squared errors, the trust in them, and the evidence for a steady phase."""
     demapper, work, odd = demodulator.demapper, demodulator.work, demodulator.loops.odd
     plain, scratch, half = unalternated(demapper, symbol, odd), work[SCRATCH:], splat(f32(0.5))
@@ -172,7 +194,7 @@ def _decide(demodulator: Demodulator, first: int, symbol: Pair, noise: float) ->
         ratio = if_below(half, known, likelihood(symbol, square, noise), ratio)
     fit, proof = or_outlier(ratio), 0.0
     fitting = log_product(scratch, fit)
-    weigh_doubt(demodulator, MISFIT, fitting)
+    weigh_doubt(demodulator, MISFIT, max(fitting, worst_fit))
     silent = log_product(scratch, or_outlier(likelihood(symbol, dot(symbol, symbol), noise)))
     weigh_doubt(demodulator, SILENCE, fitting - silent)
     for rival in range(len(demapper.rivals)):
@@ -180,6 +202,7 @@ def _decide(demodulator: Demodulator, first: int, symbol: Pair, noise: float) ->
         evidence = log_product(scratch, over)
         weigh_doubt(demodulator, RIVALS + rival, evidence)
         proof = proof if rival else evidence
+    store(work, VOID, first, splat(f32(_is_void(demodulator, fitting))))
     trust = ratio * splat(f32(1 - OUTLIERS)) / fit
     store_pair(work, SOFT, first, soft)
     store_pair(work, NEAREST, first, nearest)
@@ -267,34 +290,25 @@ def retune(demodulator: Demodulator) -> bool:
 
 
 @routine
-def write_records(demodulator: Demodulator, out: Floats, first: int) -> None:
-    """Write the run to a ring of records, whose length is a power of two."""
+def write_records(demodulator: Demodulator, out: Floats, first: int) -> float:
+    """Write the run to a ring of records, whose length is a power of two. Returns the mean power of its errors."""
     work, orientation, loops = demodulator.work, demodulator.orientation, demodulator.loops
     turn, sign = c64(_turn_of(orientation.turn)), f32(-1 if orientation.mirrored else 1)
-    energy, width = f32(0), demodulator.core.main.width
+    energy, width = f32(0), f32(demodulator.weighting.vigil.width or demodulator.core.main.width)
+    noise = f32(max(loops.noise, 1e-6))
     for i in range(RUN):
         if loops.training_at + i == 0:
             orientation.turn, orientation.mirrored = orientation.next_turn, orientation.next_mirrored
             turn, sign = c64(_turn_of(orientation.turn)), f32(-1 if orientation.mirrored else 1)
         row, at = (first + i) & (len(out) - 1), LANES + i
-        symbol = c64(complex(work[SYMBOL, at], sign * work[SYMBOL + 1, at])) * turn
-        error = c64(complex(work[REFERENCE, at], sign * work[REFERENCE + 1, at])) * turn - symbol
-        out[row, 0], out[row, 1], out[row, 2], out[row, 3], out[row, 4] = (
-            symbol.real,
-            symbol.imag,
-            error.real,
-            error.imag,
-            width,
-        )
-        if out.shape[1] > 5:
-            nearest = c64(complex(work[NEAREST, at], sign * work[NEAREST + 1, at])) * turn
-            out[row, 5], out[row, 6] = nearest.real, nearest.imag
+        symbol, error = write_row(work, at, turn, sign, width, out[row])
         if wants_evidence(out):
-            put_symbol(out, row, symbol, f32(1) / greater(f32(max(loops.noise, 1e-6)), power_of(error) / f32(8)))
+            put_symbol(out, row, symbol, (f32(1) - work[VOID, at]) / greater(noise, power_of(error) / f32(8)))
         energy += lesser(power_of(error), f32(1e6))
     if not is_upset(demodulator):
         loops.error_runs = min(loops.error_runs + 1, MER_RUNS)
         loops.error_power += (energy / RUN - loops.error_power) / loops.error_runs
+    return energy / RUN
 
 
 @inline
@@ -308,19 +322,21 @@ def advance(demodulator: Demodulator) -> None:
 def demodulate(demodulator: Demodulator, out: Floats, index: int) -> tuple[int, float]:
     """Write the next run to `out` at `index`. Returns how many of it are vouched for, and the evidence for the lock."""
     core, loops, work = demodulator.core, demodulator.loops, demodulator.work
+    note_reading(demodulator)
     power, by_shape = read_run(demodulator)
     known, window = _mark_known(demodulator), first_window(core)
     noise = max(f32(loops.noise), demodulator.demapper.layout.least_noise)
     phase_slope, timing_slope = (1.0, 1.0) if known == RUN else _slopes_at(demodulator.demapper, noise)
     variance = max(loops.noise, 1e-5) / (2 * LANES * phase_slope)
-    count = error = match = energy = splat(f32(0))
+    worst_fit = _worst_fit(demodulator.demapper, noise)
+    count = error = match = energy = worst = splat(f32(0))
     vouched, proof = 0, 0.0
     for first in range(LANES, LANES + RUN, LANES):
         symbol = _equalize_vector(demodulator, first, window)
-        soft, square, trust, evidence = _decide(demodulator, first, symbol, noise)
+        soft, square, trust, evidence = _decide(demodulator, first, symbol, noise, worst_fit)
         lead = total(trust * (symbol[1] * soft[0] - symbol[0] * soft[1])) / (LANES * phase_slope)
         follow_carrier(demodulator, lead, variance)
-        along = dot(symbol, soft)
+        along, worst = dot(symbol, soft), larger(square, worst)
         count, error, match = count + trust, fma(trust, square, error), fma(trust, along, match)
         energy = fma(trust, square + along + along - dot(symbol, symbol), energy)
         vouched, proof = first if doubt_of(demodulator) < SLIGHT_DOUBT else vouched, proof + evidence
@@ -328,8 +344,9 @@ def demodulate(demodulator: Demodulator, out: Floats, index: int) -> tuple[int, 
     advance(demodulator)
     if demodulator.baseband.shape.per_symbol > 1:
         _follow_clock(demodulator, by_shape, timing_slope)
-    write_records(demodulator, out, index)
-    sound = not is_upset(demodulator)
+    error_power, sound = write_records(demodulator, out, index), not is_upset(demodulator)
+    if demodulator.structure.weighted:
+        weigh_run(demodulator, out, index, highest(worst) > WAKING_ERROR * loops.noise, sound, error_power)
     if sound:
         loops.noise = clamp(loops.noise + (total(error) - total(count) * loops.noise) / (16 * RUN), 1e-9, LOUDEST_NOISE)
     finish_run(demodulator, sound and total(count) > RUN / 2)

@@ -14,7 +14,7 @@ from steadytap.arrays import Doubles, Floats, Samples, aligned_zeros
 from steadytap.compiler.bundle import Bundle
 from steadytap.compiler.record import Range, Record, new
 from steadytap.compiler.simd import LANES
-from steadytap.receiver.baseband import Baseband, Cycles, Position, Power
+from steadytap.receiver.baseband import Baseband, Cycles, Position, Power, unfiltered
 from steadytap.receiver.demodulators.tracker import new_tracker
 from steadytap.receiver.modem.demapper import Demapper
 
@@ -25,7 +25,16 @@ CLOCK_RANGE = 0.04
 #: constellation, noise alone, a jump of the phase, a jump of the timing, and then each of the demapper's rivals.
 MISFIT, SILENCE, PHASE_JUMP, TIMING_JUMP, RIVALS = range(5)
 #: Rows of `work`. Most are pairs, and each starts with the last vector of the run before.
-SYMBOL, TURN, SOFT, ERROR, NEAREST, REFERENCE, KNOWN, LANE, SCRATCH = 0, 2, 4, 6, 8, 10, 12, 13, 14
+SYMBOL, TURN, SOFT, ERROR, NEAREST, REFERENCE, KNOWN, LANE, SCRATCH = 0, 2, 4, 6, 8, 10, 12, 13, 15
+#: 1 where the lock is in such doubt that the symbol says nothing. A run that is weighted again has a precision too.
+VOID, PRECISION = 14, LANE
+#: Rows of the weighting's `window`. Those of the samples come twice, for the two phases within a symbol.
+SAMPLE, MEAN, VARIANCE, RESIDUAL, POWER, WEIGHT = 0, 4, 6, 8, 12, 14
+#: The response from symbols to samples has this many taps for each phase. Those before the main one are for echoes.
+RESPONSE_TAPS, MAIN_TAP = 24, 14
+#: The response never rests on more symbols than this.
+SETTLED_RESPONSE = 2048
+KEPT_RUNS = 4
 
 Small = Annotated[float, Range(-1e3, 1e3)]
 Noise = Annotated[float, Range(1e-9, 1e3)]
@@ -35,6 +44,7 @@ class Structure(Record):
     cursor: int  # symbols by which the equalizer's newest input leads its output
     feedback: bool
     one_axis: bool  # only the real part of a turned symbol is known, so the equalizer learns from that alone
+    weighted: bool  # samples are weighted by their correntropy
     phase_tolerance: float  # half way to the nearest rival
 
 
@@ -82,6 +92,33 @@ class Orientation(Record):
     next_mirrored: bool
 
 
+class Vigil(Record):
+    """The weighting of samples."""
+
+    runs: int  # since the loops were started
+    is_loaded: bool  # the window holds the latest runs
+    alarm: Annotated[int, Range(0, 2)]  # runs to look at, for a symbol that was out of line
+    alert: Annotated[int, Range(0, 1024)]  # runs to weight, for a sample that was
+    holds: Annotated[int, Range(0, RUN)]  # of the latest outputs, how many may still be written again
+    age: Annotated[int, Range(0, SETTLED_RESPONSE)]  # symbols behind the response
+    spread: Noise  # the power of the residual without impulses
+    share: Noise  # of that, in a symbol
+    noise: Noise  # the demodulator's, at the last run
+    counted: Annotated[float, Range(-1, 1e7)]  # what that run gave the error figure, or -1
+    width: Annotated[float, Range(0, 1e18)]  # zero until samples are weighted
+
+
+class Weighting(Bundle):
+    vigil: Vigil
+    unfiltered: Baseband
+    pulse: Floats
+    response: Floats  # [phase and part, tap], for the oldest symbol first
+    readings: Doubles
+    runs: Floats  # copies of `work`
+    window: Floats
+    samples: Samples
+
+
 class Demodulator(Bundle):
     structure: Structure
     baseband: Baseband
@@ -98,6 +135,7 @@ class Demodulator(Bundle):
     moves: Floats  # the weights when they were last looked at, and the sum of their recent moves
     work: Floats
     unequalized: Samples
+    weighting: Weighting
 
 
 def cursor_of(taps: int, feedback: bool) -> int:
@@ -105,14 +143,41 @@ def cursor_of(taps: int, feedback: bool) -> int:
     return taps * (5 if feedback else 3) // 8
 
 
+def _new_weighting(baseband: Baseband, work: Floats) -> Weighting:
+    phases, taps = baseband.shape.per_symbol, baseband.matched.shape[1]
+    # The matched filter at its first phase is the pulse, and symmetric.
+    offsets = phases * (MAIN_TAP - np.arange(RESPONSE_TAPS)) + np.arange(phases)[:, None]
+    pulse, reach = aligned_zeros(2 * phases, RESPONSE_TAPS, np.float32), phases * RESPONSE_TAPS
+    pulse[::2] = phases * np.pad(baseband.matched[0], reach)[reach + taps // 2 - 1 + offsets]
+    return Weighting(
+        vigil=new(Vigil, spread=1, share=1, noise=1),
+        unfiltered=unfiltered(baseband) if phases > 1 else baseband,
+        pulse=pulse,
+        response=aligned_zeros(*pulse.shape, np.float32),
+        readings=np.zeros((KEPT_RUNS, 10)),
+        runs=aligned_zeros(KEPT_RUNS * len(work), work.shape[1], np.float32).reshape(KEPT_RUNS, *work.shape),
+        window=aligned_zeros(WEIGHT + 2, 3 * RUN, np.float32),
+        samples=np.zeros(phases * RUN, np.complex64),
+    )
+
+
+def start_weighting(weighting: Weighting, noise: float) -> None:
+    """For a new signal, which is taken to have no echo."""
+    vigil, phases = weighting.vigil, len(weighting.pulse) // 2
+    vigil.runs = vigil.alarm = vigil.alert = vigil.holds = vigil.age = 0
+    vigil.is_loaded, vigil.noise, vigil.width = False, max(noise, 1e-9), 0.0
+    vigil.spread, vigil.share = phases * vigil.noise, 1 / phases
+    weighting.response[:] = weighting.pulse
+
+
 def new_demodulator(
-    baseband: Baseband, core: Core, demapper: Demapper, training: Samples, cursor: int, feedback: bool
+    baseband: Baseband, core: Core, demapper: Demapper, training: Samples, cursor: int, feedback: bool, weighted: bool
 ) -> Demodulator:
     work = aligned_zeros(SCRATCH + 1, LANES + RUN, np.float32)
     work[LANE, :LANES] = (np.arange(LANES) - (LANES - 1) / 2) / LANES
     tolerance = float(np.angle(demapper.rivals[0])) / 2
     return Demodulator(
-        structure=new(Structure, cursor=cursor, feedback=feedback, phase_tolerance=tolerance),
+        structure=new(Structure, cursor=cursor, feedback=feedback, weighted=weighted, phase_tolerance=tolerance),
         baseband=baseband,
         core=core,
         demapper=demapper,
@@ -127,4 +192,5 @@ def new_demodulator(
         moves=aligned_zeros(4, core.weights.shape[1], np.float32),
         work=work,
         unequalized=np.zeros(RUN, np.complex64),
+        weighting=_new_weighting(baseband, work),
     )

@@ -1,12 +1,17 @@
-"""Impulse blanking, in place on a block of input. In an equalizer the impulses are in `x`, unseen by correntropy."""
+"""Impulse blanking, in place on a block of input: the samples that are too large to be anything else.
 
+Smaller impulses show only once the symbols are known, and are left to the demodulator's weighting. But a spike of one
+sample stands out best here, before any filter has spread it.
+"""
+
+from math import log
 from typing import Annotated
 
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline
 from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair
 from steadytap.compiler.record import Range, Record
-from steadytap.compiler.scalar import clamp
+from steadytap.compiler.scalar import clamp, power_of
 from steadytap.compiler.simd import f32, fma, highest, larger, next_vector, splat, store, total
 from steadytap.receiver.baseband import Power, Value
 
@@ -14,6 +19,9 @@ from steadytap.receiver.baseband import Power, Value
 _LOWEST_THRESHOLD = 6.0
 # Gaussian noise and OFDM pass this many times their mean power about once in a hundred million samples.
 _GAUSSIAN_THRESHOLD = 18.0
+# A spike is alone if its four neighbours have less than this many times the mean power.
+_ALONE = 2.5
+_SPIKE_BLOCKS = 64
 _TRIM = 3.0
 _KURTOSIS_BLOCKS = 16
 _CENTRE_BLOCKS = 16
@@ -31,6 +39,7 @@ class Blanker(Record):
     following: Power
     usual: Power  # their slow mean
     kurtosis: Annotated[float, Range(0, 1e3)]
+    spikes: Annotated[float, Range(0, 1)]  # the share of the samples that have lately been lone spikes
     blanked: int
 
 
@@ -49,6 +58,14 @@ def centred(samples: Floats, k: int, centre: complex) -> Pair:
 def _threshold(blanker: Blanker) -> float:
     """Peaky signals get more room. The kurtosis is 1 for a constant envelope, and 2 for Gaussian noise."""
     return max(_LOWEST_THRESHOLD, _GAUSSIAN_THRESHOLD * (blanker.kurtosis - 1) ** 2)
+
+
+@inline
+def _spike_threshold(blanker: Blanker) -> float:
+    """About where Gaussian noise has become rarer than the spikes are."""
+    if blanker.spikes < 1e-8:
+        return _threshold(blanker)
+    return clamp(-log(blanker.spikes), _LOWEST_THRESHOLD, _threshold(blanker))
 
 
 @inline
@@ -99,6 +116,22 @@ def measure_block(blanker: Blanker, samples: Floats, first: int, powers: Floats)
 
 
 @inline
+def _mark_spikes(blanker: Blanker, samples: Floats, first: int, powers: Floats, level: float) -> None:
+    """Raise the power of each lone spike above any threshold, and count those that are beyond doubt."""
+    centre, least, size = centre_of(blanker), f32(_spike_threshold(blanker)), powers.shape[1]
+    for i in range(size):
+        if powers[0, i] > least:
+            around = 0.0
+            for at in (first + i - 2, first + i - 1, first + i + 1, first + i + 2):
+                around += power_of(complex(samples[0, at], samples[1, at]) - centre)
+            if around < 4 * _ALONE * level:
+                blanker.spikes += (powers[0, i] > min(_threshold(blanker), _GAUSSIAN_THRESHOLD)) / (
+                    size * _SPIKE_BLOCKS
+                )
+                powers[0, i] = 1e30
+
+
+@inline
 def _mend(blanker: Blanker, samples: Floats, first: int, powers: Floats, ceiling: float, onward: complex) -> None:
     """Replace each impulse. An oversampled signal changes slowly, so the neighbours know more than zero does."""
     centre = centre_of(blanker)
@@ -133,9 +166,12 @@ def blank(blanker: Blanker, samples: Floats, first: int, powers: Floats, onward:
         store(powers, 0, k, power)
         peak, second, fourth = larger(power, peak), second + power, fma(power, power, fourth)
         k = next_vector(k)
-    if highest(peak) > threshold:
+    blanker.spikes *= 1 - 1 / _SPIKE_BLOCKS if blanker.spikes > 1e-9 else 0
+    blanked = blanker.blanked
+    if highest(peak) > _LOWEST_THRESHOLD and highest(peak) > _spike_threshold(blanker):
+        _mark_spikes(blanker, samples, first, powers, level)
         _mend(blanker, samples, first, powers, threshold, onward)
-    elif total(second) > 0.25 * size:
+    if blanker.blanked == blanked and total(second) > 0.25 * size:
         kurtosis = clamp(size * total(fourth) / total(second) ** 2, 1.0, 4.0)
         # A short block underestimates the kurtosis by about this much.
         kurtosis += (kurtosis - 1) * 2 / BLOCK_SYMBOLS

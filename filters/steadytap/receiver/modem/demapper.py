@@ -94,24 +94,20 @@ def or_outlier(ratio: Vector) -> Vector:
     return fma(ratio, splat(f32(1 - OUTLIERS)), splat(f32(OUTLIERS)))
 
 
+@inline
+def posterior(demapper: Demapper, symbol: Pair, precision: Vector) -> tuple[Pair, Pair, Vector, Vector, Vector]:
+    """The mean, the nearest point, the expected squared error, the least one, and the likelihood over the nearest's."""
+    if not demapper.layout.square:
+        return _posterior(demapper.points, symbol, precision)
+    zero = splat(f32(0))
+    i = _posterior(demapper.levels, (symbol[0], zero), precision)
+    q = _posterior(demapper.levels, (symbol[1], zero), precision)
+    return (i[0][0], q[0][0]), (i[1][0], q[1][0]), i[2] + q[2], i[3] + q[3], i[4] * q[4]
+
+
 @routine
 def demap(demapper: Demapper, symbol: Pair, noise: float) -> Verdict:
-    sharpness = splat(f32(1) / noise)
-    if demapper.layout.square:
-        zero = splat(f32(0))
-        i, q = (
-            _posterior(demapper.levels, (symbol[0], zero), sharpness),
-            _posterior(demapper.levels, (symbol[1], zero), sharpness),
-        )
-        soft, nearest, error, least, mass = (
-            (i[0][0], q[0][0]),
-            (i[1][0], q[1][0]),
-            i[2] + q[2],
-            i[3] + q[3],
-            i[4] * q[4],
-        )
-    else:
-        soft, nearest, error, least, mass = _posterior(demapper.points, symbol, sharpness)
+    soft, nearest, error, least, mass = posterior(demapper, symbol, splat(f32(1) / noise))
     return soft, nearest, error, likelihood(symbol, least, noise) * mass * splat(f32(1 / len(demapper.points)))
 
 
