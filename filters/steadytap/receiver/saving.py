@@ -8,6 +8,7 @@ from math import pi
 import numpy as np
 
 from steadytap.adaptive.core import AdaptiveCore
+from steadytap.arrays import Samples
 from steadytap.compiler.simd import LANES
 from steadytap.config import ReceiverConfig
 from steadytap.receiver.assembly import longest_window, stage_parts
@@ -38,6 +39,21 @@ def _oscillator(frequency_hz: float, phase_cycles: float) -> Oscillator:
     return Oscillator.of(frequency_hz=frequency_hz, phase_cycles=phase_cycles % 1)
 
 
+def _decisions_before(lock: Lock, core: AdaptiveCore, phase: float) -> Samples:
+    """The decisions that feed back into the first held symbol, at which the residual carrier has this phase."""
+    watch, demodulator = lock.stages.watch, lock.stages.demodulator
+    work, orientation = demodulator.work[:, LANES - 1], demodulator.orientation
+    last = complex(*work[REFERENCE : REFERENCE + 2]) * complex(*work[TURN : TURN + 2]).conjugate()
+    latest: Samples = np.append(joined(core.feedback_line[:, core.line_slots]), last)
+    if watch.mode != LOCKED or watch.given == watch.made:
+        return latest
+    back = np.arange(-len(latest), 0)
+    rows = lock.stages.queue.take(watch.given + back, 0, mode="wrap")[:, :4].copy().view(np.complex64)
+    points = rows.sum(axis=1) * np.exp(-1j * orientation.turn) * (watch.given + back >= watch.start)
+    turns = np.exp(1j * (phase + demodulator.loops.slope * back / LANES))
+    return np.asarray((points.conj() if orientation.mirrored else points) * turns, np.complex64)
+
+
 def save_reception(
     lock: Lock, core: AdaptiveCore, settings: ReceiverConfig, outputs: int, reported: bool, unreported: bool
 ) -> Reception:
@@ -53,10 +69,7 @@ def save_reception(
     searched = 0 if locked else min(max(int((position - watch.onset) / per_symbol), 0), longest_window(lock.alphabet))
     earliest = position - (1 + CLOCK_RANGE) * per_symbol * (searched + core.memory.settings.memory + _MARGIN)
     vectors = -(held + (LANES - 1) / 2) / LANES
-    last = (
-        complex(*demodulator.work[REFERENCE : REFERENCE + 2, LANES - 1])
-        * complex(*demodulator.work[TURN : TURN + 2, LANES - 1]).conjugate()
-    )
+    phase = loops.phase + loops.slope * vectors + loops.curve * vectors**2 / 2
     training_at = loops.training_at - held if locked and loops.training_at < len(demodulator.training) else None
     pending = training_at is not None and training_at <= 0
     return Reception.of(
@@ -91,7 +104,7 @@ def save_reception(
         ),
         residual_carrier=_oscillator(
             (loops.slope + loops.curve * vectors * (held > 0)) / (2 * pi * LANES) * symbol_rate,
-            (loops.phase + loops.slope * vectors + loops.curve * vectors**2 / 2) / (2 * pi),
+            phase / (2 * pi),
         ),
         carrier_drift_hz_per_s=loops.curve / (2 * pi * LANES**2) * symbol_rate**2,
         symbols_behind_carrier=steps_behind(demodulator.carrier) * LANES,
@@ -99,7 +112,7 @@ def save_reception(
         symbols_behind_clock=steps_behind(demodulator.clock) * RUN,
         gain=loops.steady_gain if locked else sync.gain,
         precursor_symbols=lock.signal.cursor,
-        decisions=np.append(joined(core.feedback_line[:, core.line_slots]), last),
+        decisions=_decisions_before(lock, core, phase),
         noise_power=loops.noise,
         error_power=loops.error_power,
         locked=locked,

@@ -153,7 +153,7 @@ def _new_weighting(baseband: Baseband, work: Floats) -> Weighting:
         vigil=new(Vigil, spread=1, share=1, noise=1),
         unfiltered=unfiltered(baseband) if phases > 1 else baseband,
         pulse=pulse,
-        response=aligned_zeros(*pulse.shape, np.float32),
+        response=aligned_zeros(2 * phases, RESPONSE_TAPS, np.float32),
         readings=np.zeros((KEPT_RUNS, 10)),
         runs=aligned_zeros(KEPT_RUNS * len(work), work.shape[1], np.float32).reshape(KEPT_RUNS, *work.shape),
         window=aligned_zeros(WEIGHT + 2, 3 * RUN, np.float32),

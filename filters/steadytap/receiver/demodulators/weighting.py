@@ -258,9 +258,7 @@ def _look(demodulator: Demodulator, out: Floats, index: int, sound: bool) -> Non
         return
     if is_white and worst > _BEYOND_DOUBT:
         vigil.alert = ALERT_RUNS
-    if vigil.holds > 0 and (
-        vigil.alert > 0 if is_white else is_harmless and vigil.alarm > 0 and worst > _BEYOND_DOUBT
-    ):
+    if vigil.holds > 0 and (vigil.alert > 0 if is_white else is_harmless and vigil.alarm > 0 and worst > _BEYOND_DOUBT):
         _write_again(demodulator, vigil.runs - 2, out, index - RUN, width)
     if sound:
         if vigil.age < SETTLED_RESPONSE or not vigil.is_loaded or vigil.runs % 4 == 0:
