@@ -22,6 +22,7 @@ _LONG = {
     "sweep": "sweep",
     "noise": "sweep",
     "satellites": "satellites",
+    "surveys": "surveys",
     "overheads": "load",
     "paced": "load",
     "memory": "load",

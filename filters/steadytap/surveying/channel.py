@@ -23,6 +23,18 @@ class Stretch(NamedTuple):
     centre: float  # the frequency that is now zero, in cycles for each of the excerpt's samples
     span: Span
 
+    def within(self, span: Span) -> "Stretch":
+        first, last = (int((edge - self.span.start) * self.rate) for edge in span)
+        return self._replace(samples=self.samples[first:last], span=span)
+
+    def loudest(self, length: int) -> "Stretch":
+        """The part that has most power, of this length in the excerpt."""
+        if (count := int(length * self.rate)) >= len(self.samples):
+            return self
+        energy = np.cumsum(np.abs(self.samples) ** 2, dtype=np.float64)
+        start = self.span.start + int(np.argmax(energy[count:] - energy[:-count]) / self.rate)
+        return self.within(Span(start, start + length))
+
 
 class Tuner:
     def __init__(self, excerpt: Excerpt) -> None:

@@ -6,8 +6,9 @@ and the clock is the distance between them.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import log
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from scipy import fft, ndimage
@@ -24,12 +25,19 @@ _SLOWEST, _FASTEST = 1 / 12, 1.9
 # In samples. Each shows the changes of FSK whose symbols are up to four times as long.
 _LAGS = (2, 4, 8, 16)
 _SHORTEST = 2 * _NEIGHBOURS
+#: Rates that differ by less than this share are the same.
+SAME_RATE = 0.004
 
 
-class Line(NamedTuple):
+@dataclass
+class Clock:
     feature: Feature
     frequency: float  # cycles for each of the excerpt's samples
     evidence: float
+    stretches: list[Stretch]  # that show it, the clearest first
+
+    def is_at(self, frequency: float) -> bool:
+        return abs(frequency / self.frequency - 1) < SAME_RATE
 
 
 def _floor(power: Floats) -> Doubles:
@@ -102,7 +110,20 @@ def _lines(stretch: Stretch, is_baseband: bool) -> Iterator[tuple[Feature, float
                 yield "frequency", *line
 
 
-def find_lines(stretch: Stretch, is_baseband: bool) -> list[Line]:
-    if len(stretch.samples) < _SHORTEST:
-        return []
-    return [Line(feature, at * stretch.rate, evidence) for feature, at, evidence in _lines(stretch, is_baseband)]
+def find_clocks(stretches: list[Stretch], is_baseband: bool) -> list[Clock]:
+    """The lines that the stretches agree on, the most evident first."""
+    lines = [
+        Clock(feature, frequency * stretch.rate, evidence, [stretch])
+        for stretch in stretches
+        if len(stretch.samples) >= _SHORTEST
+        for feature, frequency, evidence in _lines(stretch, is_baseband)
+    ]
+    clocks: list[Clock] = []
+    for line in sorted(lines, key=lambda line: -line.evidence):
+        same = next((clock for clock in clocks if clock.feature == line.feature and clock.is_at(line.frequency)), None)
+        if not same:
+            clocks.append(line)
+        elif all(stretch is not line.stretches[0] for stretch in same.stretches):
+            same.evidence += line.evidence
+            same.stretches += line.stretches
+    return sorted(clocks, key=lambda clock: -clock.evidence)

@@ -1,8 +1,6 @@
 """From a band to what is in it: its clocks, the receiver's lock, and the measurements."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +8,10 @@ from steadytap.surveying import shape
 from steadytap.surveying.activity import Activity
 from steadytap.surveying.bands import Band
 from steadytap.surveying.channel import Stretch, Tuner
-from steadytap.surveying.clocks import Feature, Line, find_lines
+from steadytap.surveying.clocks import SAME_RATE, Clock, find_clocks
 from steadytap.surveying.excerpt import Excerpt
-from steadytap.surveying.locking import LINEAR, Lock, Trial, best_lock, symbol_snr, try_lock
+from steadytap.surveying.locks import Lock
+from steadytap.surveying.naming import SHAPED, Namer, follow
 from steadytap.surveying.spans import Span, joined, total_length, without
 
 # The length of a stretch in cycles of the band's width, which are about symbols, and the margin around a burst.
@@ -23,25 +22,11 @@ _MOST_STRETCHES, _MOST_AT_BASEBAND, _MORE_IF_SHORT = 10, 128, 4
 _PAUSE = 100
 # This many transmitters may take turns in one band.
 _MOST_TURNS = 4
-_MOST_CLOCKS, _SAME_CLOCK = 4, 0.004
-# The modulations that have a line in each feature, with their symbol rates over its frequency.
-_MEANINGS: dict[Feature, list[tuple[str, float]]] = {
-    "power": [(name, 1.0) for name in LINEAR],
-    "square": [("gmsk", 1.0), ("oqpsk", 0.5)],
-    "frequency": [("gmsk", 1.0), ("fsk", 1.0)],
-}
-_SHAPED = (*LINEAR, "oqpsk")
-_USUAL_ROLLOFF = 0.35
+# No symbol rate is this many times a signal's width. Such a clock is that of OQPSK's half symbols.
+_FASTEST = 1.6
 
 
-class Clock(NamedTuple):
-    feature: Feature
-    frequency: float
-    evidence: float
-    stretches: list[Stretch]  # that show it, the clearest first
-
-
-@dataclass
+@dataclass(eq=False)
 class Finding:
     """Frequencies are in cycles a sample, and spans in the excerpt's samples."""
 
@@ -61,6 +46,9 @@ class Finding:
         """Its band, over all of its drift."""
         drift = max(self.carriers, default=0.0) - min(self.carriers, default=0.0)
         return Band(self.band.low - drift / 2, self.band.high + drift / 2)
+
+    def has_rate(self, rate: float | None, tolerance: float = SAME_RATE) -> bool:
+        return bool(rate and self.symbol_rate and abs(rate / self.symbol_rate - 1) < tolerance)
 
     @property
     def density(self) -> float:
@@ -84,66 +72,15 @@ def _chosen_spans(excerpt: Excerpt, band: Band, activity: Activity, spans: list[
     return [max((parts[index] for index in group), key=worth) for group in groups]
 
 
-def _clocks(stretches: list[Stretch], is_baseband: bool) -> list[Clock]:
-    """The lines that the stretches agree on, the most evident first."""
-    lines = [(line, stretch) for stretch in stretches for line in find_lines(stretch, is_baseband)]
-    groups: list[list[tuple[Line, Stretch]]] = []
-    for line, stretch in sorted(lines, key=lambda pair: -pair[0].evidence):
-        for group in groups:
-            if group[0][0].feature == line.feature and abs(line.frequency / group[0][0].frequency - 1) < _SAME_CLOCK:
-                group += [(line, stretch)] * all(stretch is not other for _, other in group)
-                break
-        else:
-            groups.append([(line, stretch)])
-    clocks = [
-        Clock(*group[0][0][:2], sum(line.evidence for line, _ in group), [stretch for _, stretch in group])
-        for group in groups
-    ]
-    return sorted(clocks, key=lambda clock: -clock.evidence)
-
-
-def _trials(clock: Clock, stretch: Stretch, band: Band, is_baseband: bool) -> Iterator[Trial]:
-    guesses: dict[tuple[bool, float], tuple[float, float]] = {}
-    for name, ratio in [("nrz", 1.0)] if is_baseband else _MEANINGS[clock.feature]:
-        rate = ratio * clock.frequency
-        if (key := (name in _SHAPED, rate)) not in guesses:
-            if name in _SHAPED:
-                centre = shape.find_centre(stretch, rate)
-                guesses[key] = centre, shape.find_rolloff(shape.spectrum_of([stretch], [centre]), rate)
-            else:
-                extent = shape.measure_extent(shape.spectrum_of([stretch], [stretch.centre]), band.width)
-                guesses[key] = stretch.centre + extent.centre * (not is_baseband), _USUAL_ROLLOFF
-        yield Trial(name, rate, *guesses[key])
-
-
-def _first_lock(clocks: list[Clock], band: Band, is_baseband: bool) -> Lock | None:
-    """Each clock on its clearest stretch, and the best clock on a second one."""
-    attempts = [(clock, clock.stretches[0]) for clock in clocks[:_MOST_CLOCKS]]
-    attempts += [(clock, stretch) for clock in clocks[:1] for stretch in clock.stretches[1:2]]
-    locks = (best_lock(stretch, list(_trials(clock, stretch, band, is_baseband))) for clock, stretch in attempts)
-    return next(filter(None, locks), None)
-
-
-def _follow(first: Lock, stretches: list[Stretch]) -> list[Lock]:
-    """The locks of the same modulation on these stretches, wherever Doppler has moved it to."""
-    locks = []
-    for stretch in stretches:
-        trial = first.trial
-        if trial.constellation in _SHAPED:
-            trial = trial._replace(carrier=shape.find_centre(stretch, trial.symbol_rate))
-        locks.append(first if stretch is first.stretch else try_lock(stretch, trial))
-    return list(filter(None, locks))
-
-
 def _locked(locks: list[Lock], band: Band, spans: list[Span]) -> Finding:
     name, weights = locks[0].trial.constellation, [len(lock.symbols) for lock in locks]
     carriers = [lock.trial.carrier for lock in locks]
     rate = float(np.average([lock.trial.symbol_rate for lock in locks], weights=weights))
     spectrum = shape.spectrum_of([lock.stretch for lock in locks], carriers)
-    extent = shape.measure_extent(spectrum, rate if name in _SHAPED else band.width)
-    if name in _SHAPED:
+    extent = shape.measure_extent(spectrum, rate if name in SHAPED else band.width)
+    if name in SHAPED:
         rolloff = shape.find_rolloff(spectrum, rate)
-        width, snr = rate * (1 + rolloff), 1 / np.average([1 / symbol_snr(lock) for lock in locks], weights=weights)
+        width, snr = rate * (1 + rolloff), 1 / np.average([1 / lock.scatter.snr for lock in locks], weights=weights)
     else:
         rolloff, width, snr = None, extent.width, extent.power / extent.noise / rate
     centre = (min(carriers) + max(carriers)) / 2
@@ -157,46 +94,61 @@ def _unlocked(stretches: list[Stretch], clocks: list[Clock], band: Band, spans: 
     occupied = band._replace(low=centre - extent.width / 2, high=centre + extent.width / 2)
     finding = Finding(occupied, spans, extent.power / extent.noise / extent.width, extent.power)
     finding.is_carrier = shape.is_carrier(max(stretches, key=lambda stretch: stretch.span.length))
-    # The distance between two lines could be one symbol rate or two.
-    clock = next((clock for clock in clocks if clock.feature != "square"), None)
-    if clock and 2 * len(clock.stretches) >= len(stretches) and not finding.is_carrier:
-        finding.symbol_rate, finding.evidence = clock.frequency, clock.evidence
-        finding.snr = extent.power / extent.noise / clock.frequency
+    if clocks and 2 * len(clocks[0].stretches) >= len(stretches) and not finding.is_carrier:
+        rate = clocks[0].frequency / (2 if clocks[0].frequency > _FASTEST * extent.width else 1)
+        finding.symbol_rate, finding.evidence, finding.snr = (
+            rate,
+            clocks[0].evidence,
+            extent.power / extent.noise / rate,
+        )
     return finding
 
 
-def _is_never_off(excerpt: Excerpt, tuner: Tuner, band: Band, activity: Activity, first: Lock) -> bool:
-    """Whether the band's lowest level is still this signal, in a fade."""
-    quiet = without([Span(0, len(excerpt.samples))], activity.spans)
-    if total_length(quiet) * band.width < 4 * _PAUSE:
-        return False
-    probes = tuner.stretches(band, _chosen_spans(excerpt, band, activity, quiet, 1))
-    return sum(lock.share for lock in _follow(first, probes)) > 0.8 * len(probes)
+def _times(locks: list[Lock], clocks: list[Clock], stretches: list[Stretch], spans: list[Span]) -> list[Span]:
+    """When a signal is on: where it locked or showed its clock, and in what was not examined of `spans`."""
+    rate, locked = locks[0].trial.symbol_rate, {lock.stretch.span for lock in locks}
+    seen = [
+        stretch.span for clock in clocks if clock.is_at(rate) or clock.is_at(2 * rate) for stretch in clock.stretches
+    ]
+    held = [span for lock in locks for span in lock.spans] + [span for span in seen if span not in locked]
+    return joined(held + without(spans, joined(stretch.span for stretch in stretches)), _PAUSE / rate)
 
 
-def examine(excerpt: Excerpt, tuner: Tuner, band: Band, activity: Activity) -> Iterator[Finding]:
-    """What is in the band. Where one signal is not, another may be."""
-    is_baseband, everything = excerpt.is_real and band.centre == 0, [Span(0, len(excerpt.samples))]
-    spans, most = (everything, _MOST_AT_BASEBAND) if is_baseband else (activity.spans, _MOST_STRETCHES)
-    for turn in range(_MOST_TURNS):
-        if total_length(spans) * band.width < _PAUSE:
-            return
-        stretches = tuner.stretches(band, _chosen_spans(excerpt, band, activity, spans, most))
-        clocks = _clocks(stretches, is_baseband)
-        if not (first := _first_lock(clocks, band, is_baseband)):
-            if (finding := _unlocked(stretches, clocks, band, spans)).symbol_rate or not turn:
-                yield finding
-            return
-        locks = _follow(first, stretches)
-        is_held = {lock.stretch.span for lock in locks}
-        held = [span for lock in locks for span in lock.spans]
-        # A stretch with the signal's clock but no lock is the same signal, too weak.
-        rate = first.trial.symbol_rate
-        same = [clock for clock in clocks if min(abs(clock.frequency / rate - k) for k in (1, 2)) < _SAME_CLOCK]
-        held += [stretch.span for clock in same for stretch in clock.stretches if stretch.span not in is_held]
-        examined = joined(stretch.span for stretch in stretches)
-        on = joined(held + without(spans, examined), _PAUSE / rate)
-        if not turn and not is_baseband and _is_never_off(excerpt, tuner, band, activity, first):
-            on = joined(on + without(everything, spans), _PAUSE / rate)
-        yield _locked(locks, band, on)
-        spans = [span for span in without(spans, on) if span.length * band.width > _PAUSE]
+class Examiner:
+    def __init__(self, excerpt: Excerpt) -> None:
+        self._excerpt, self._tuner, self._namer = excerpt, Tuner(excerpt), Namer()
+        self._always = [Span(0, len(excerpt.samples))]
+
+    def examine(self, band: Band, activity: Activity) -> list[Finding]:
+        """What is in the band. Where one signal is not, another may be."""
+        is_baseband, findings = self._excerpt.is_real and band.centre == 0, list[Finding]()
+        spans, most = (self._always, _MOST_AT_BASEBAND) if is_baseband else (activity.spans, _MOST_STRETCHES)
+        for _ in range(_MOST_TURNS):
+            if total_length(spans) * band.width < _PAUSE:
+                break
+            stretches = self._stretches(band, activity, spans, most)
+            clocks = find_clocks(stretches, is_baseband)
+            if locks := self._namer.locks(clocks, stretches, band, is_baseband):
+                found = _locked(locks, band, _times(locks, clocks, stretches, spans))
+                if not findings and not is_baseband and self._is_never_off(band, activity, locks[0]):
+                    found.spans = joined(found.spans + without(self._always, spans), _PAUSE / band.width)
+            else:
+                found = _unlocked(stretches, clocks, band, spans)
+            same = (each for each in findings if found.constellation in (None, each.constellation))
+            if known := next((each for each in same if each.has_rate(found.symbol_rate)), None):
+                known.spans = joined(known.spans + found.spans, _PAUSE / band.width)
+            elif found.symbol_rate or not findings:
+                findings.append(found)
+            spans = [span for span in without(spans, found.spans) if span.length * band.width > _PAUSE]
+        return findings
+
+    def _stretches(self, band: Band, activity: Activity, spans: list[Span], most: int) -> list[Stretch]:
+        return self._tuner.stretches(band, _chosen_spans(self._excerpt, band, activity, spans, most))
+
+    def _is_never_off(self, band: Band, activity: Activity, lock: Lock) -> bool:
+        """Whether the band's lowest level is still this signal, in a fade."""
+        quiet = without(self._always, activity.spans)
+        if total_length(quiet) * band.width < 4 * _PAUSE:
+            return False
+        probes = self._stretches(band, activity, quiet, 1)
+        return sum(each.share for each in follow(lock.trial, probes)) > 0.8 * len(probes)

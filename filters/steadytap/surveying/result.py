@@ -19,6 +19,8 @@ class Signal:
     """Named only if the receiver has locked on it."""
     snr_db: float
     """Es/N0 if there is a symbol rate, and otherwise the SNR within `bandwidth`."""
+    power_db: float
+    """While it is on, over that of a sample of magnitude 1."""
     drift: float
     """How far the carrier moves from the first lock to the last."""
     times: list[tuple[float, float]]

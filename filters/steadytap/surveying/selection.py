@@ -1,23 +1,30 @@
 """Which bands are worth examining, and which findings are signals of their own."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from steadytap.surveying.activity import Activity
 from steadytap.surveying.bands import Band, find_bands
-from steadytap.surveying.channel import Tuner
-from steadytap.surveying.examination import Finding, examine
+from steadytap.surveying.examination import Examiner, Finding
 from steadytap.surveying.excerpt import Excerpt
-from steadytap.surveying.spans import Span, share_within, total_length
+from steadytap.surveying.spans import share_within, total_length
 from steadytap.surveying.spectrograms import Spectrogram
 
 # Nothing that came through the antenna lies this far below the noise that did.
 _BELOW_NOISE = 30.0
-# A transmitter's own splatter lies at least this far below it.
+# A transmitter's own splatter, or a radio's image of it, lies at least this far below it.
 _SPLATTER = 10.0
+# Sidelobes reach this many widths from a signal's centre.
+_SIDELOBES = 3.0
 
 
-def _covers(found: Finding, band: Band, spans: list[Span]) -> bool:
-    return found.occupied.shared(band) > 0.5 * band.width and share_within(spans, found.spans) > 0.5
+def _explains(found: Finding, band: Band, activity: Activity) -> bool:
+    """Whether the band is a part of this signal, or holds little else."""
+    if not found.constellation or share_within(activity.spans, found.spans) < 0.5:
+        return False
+    shared = found.occupied.shared(band)
+    power = max(activity.level(span) for span in activity.spans) * band.width
+    return shared > 0.5 * band.width or (shared > 0.5 * found.band.width and found.power > 0.8 * power)
 
 
 def _overlap(one: Finding, other: Finding) -> bool:
@@ -25,46 +32,68 @@ def _overlap(one: Finding, other: Finding) -> bool:
     return shared and max(share_within(one.spans, other.spans), share_within(other.spans, one.spans)) > 0.5
 
 
-def _is_passband(found: Finding, samples: int) -> bool:
-    """Noise that a radio's filter has shaped: featureless, nearly always there, and near zero frequency."""
-    is_steady = total_length(found.spans) > 0.9 * samples
-    return is_steady and not found.symbol_rate and not found.is_carrier and abs(found.band.centre) < found.band.width
+def _is_passband(found: Finding, excerpt: Excerpt) -> bool:
+    """Noise that a radio's filter has shaped: featureless, nearly always there, and around or near zero frequency."""
+    is_steady = total_length(found.spans) > 0.9 * len(excerpt.samples)
+    is_central = abs(found.band.centre) < found.band.width * (1.0 if excerpt.is_real else 0.25)
+    return is_steady and is_central and not found.symbol_rate and not found.is_carrier
+
+
+def _is_weaker_copy(found: Finding, source: Finding) -> bool:
+    return found.density * _SPLATTER < source.density and share_within(found.spans, source.spans) > 0.5
+
+
+def _is_image(found: Finding, source: Finding) -> bool:
+    is_opposite = abs(found.band.centre + source.band.centre) < 0.02 * source.band.width
+    is_alike = found.constellation in (None, source.constellation) and found.has_rate(source.symbol_rate, 1e-4)
+    return is_opposite and is_alike and _is_weaker_copy(found, source)
 
 
 def _is_splatter(found: Finding, source: Finding, samples: int) -> bool:
-    """Weaker than another signal, and with its clock, or coming and going with it."""
-    if found.density * _SPLATTER > source.density or share_within(found.spans, source.spans) < 0.5:
-        return False
-    if found.symbol_rate and source.symbol_rate and abs(found.symbol_rate / source.symbol_rate - 1) < 1e-3:
-        return True
-    return total_length(source.spans) < 0.6 * samples
+    """Far weaker than another signal, and beside it with no clock of its own, or coming and going with it."""
+    is_beside = abs(found.band.centre - source.band.centre) < _SIDELOBES * source.band.width and not found.symbol_rate
+    is_keyed = total_length(source.spans) < 0.6 * samples
+    return _is_weaker_copy(found, source) and (is_beside or is_keyed or found.has_rate(source.symbol_rate, 1e-3))
 
 
 def _examined(excerpt: Excerpt, spectrograms: list[Spectrogram], progress: Callable[[str], None]) -> list[Finding]:
-    tuner, findings = Tuner(excerpt), list[Finding]()
+    examiner, findings = Examiner(excerpt), list[Finding]()
     for band in find_bands(spectrograms):
+        if excerpt.is_real and (band.high <= 0 or band.high > 0.5):
+            continue
         if excerpt.is_real and band.low < 0:
-            if band.high <= 0:
-                continue
             band = band._replace(low=-(reach := max(band.high, -band.low)), high=reach)
         activity = Activity(spectrograms, band, len(excerpt.samples))
-        if not any(found.constellation and _covers(found, band, activity.spans) for found in findings):
+        if not any(_explains(found, band, activity) for found in findings):
             progress("examining")
-            findings += examine(excerpt, tuner, band, activity)
+            findings += examiner.examine(band, activity)
     return findings
 
 
-def find_signals(excerpt: Excerpt, spectrograms: list[Spectrogram], progress: Callable[[str], None]) -> list[Finding]:
-    """Of findings that overlap, a lock counts most, and then a clock."""
+class Selection(NamedTuple):
+    signals: list[Finding]  # the strongest first
+    images: list[Finding]
+    passbands: list[Finding]
+    carriers: list[Finding]  # that drift, and so are no lines
+
+
+def find_signals(excerpt: Excerpt, spectrograms: list[Spectrogram], progress: Callable[[str], None]) -> Selection:
     samples, findings, kept = len(excerpt.samples), _examined(excerpt, spectrograms, progress), list[Finding]()
-    passbands = [found for found in findings if _is_passband(found, samples)]
+    passbands = [found for found in findings if _is_passband(found, excerpt)]
     noises = [found.density / found.snr for found in findings if found.constellation]
     noise = max(noises + [found.density for found in passbands], default=0.0)
-    for found in sorted(findings, key=lambda found: (not found.constellation, -found.evidence, -found.power)):
+
+    def rank(found: Finding) -> tuple[float, ...]:
+        """Of findings that overlap, a lock counts most, and then a clock. Audio is seldom itself the signal."""
+        return not found.constellation, excerpt.is_real and found.band.low < 0, -found.evidence, -found.power
+
+    for found in sorted(findings, key=rank):
         if found.is_carrier or found in passbands or any(_overlap(other, found) for other in kept):
             continue
         stands_out = found.symbol_rate or (found.snr > 1 and found.band.is_half_power)
-        is_own = not any(_is_splatter(found, other, samples) for other in findings)
+        is_own = not any(_is_splatter(found, other, samples) for other in findings if other not in passbands)
         if found.constellation or (stands_out and is_own and found.density * _BELOW_NOISE > noise):
             kept.append(found)
-    return kept
+    images = [found for found in kept if any(_is_image(found, other) for other in kept)]
+    signals = sorted((found for found in kept if found not in images), key=lambda found: -found.power)
+    return Selection(signals, images, passbands, [found for found in findings if found.is_carrier and found.snr > 1])

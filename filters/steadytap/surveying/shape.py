@@ -62,13 +62,18 @@ class Extent(NamedTuple):
     noise: float  # a density
 
 
+def _foot(outwards: Doubles, step: int) -> int:
+    """Where a signal's edge first stops falling. Beyond may be a neighbour, or the stopband of the radio's filter."""
+    return int(np.argmax(np.append(outwards[step:] > 0.7 * outwards[:-step], True))) + step // 2
+
+
 def measure_extent(spectrum: Spectrum, width: float) -> Extent:
-    """Of a signal of about this width and any shape, between the lowest points on its two sides."""
-    offsets, smooth = spectrum.offsets, ndimage.uniform_filter1d(spectrum.density, 9)
-    reach = min(1.5 * width, 0.78 * offsets[-1])
-    sides = [np.flatnonzero((sign * offsets > 0.3 * min(width, reach)) & (sign * offsets < reach)) for sign in (-1, 1)]
-    first, last = (int(side[smooth[side].argmin()]) for side in sides)
-    noise = float(np.mean([np.quantile(smooth[side], 0.25) for side in sides]))
+    """Of a signal of any shape, whose edges fall from about this width on."""
+    offsets, bins = spectrum.offsets, min(width / (spectrum.offsets[1] - spectrum.offsets[0]), _BINS / 2)
+    smooth, step = ndimage.uniform_filter1d(spectrum.density, 5), max(round(bins / 8), 2)
+    first, last, margin = _BINS // 2 - int(bins / 2), _BINS // 2 + int(bins / 2), _BINS // 8
+    first, last = first - _foot(smooth[first:margin:-1], step), last + _foot(smooth[last:-margin], step)
+    noise = float(smooth[first] + smooth[last]) / 2
     excess = np.cumsum(np.maximum(spectrum.density[first : last + 1] - noise, 1e-3 * noise))
     low, high = np.interp([0.025, 0.975], excess / excess[-1], offsets[first : last + 1])
     return Extent((low + high) / 2, high - low, float(excess[-1] * (offsets[1] - offsets[0])), noise)
