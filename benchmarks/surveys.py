@@ -33,7 +33,9 @@ def _received(x: Samples, settings: dict[str, Any], scrambled: bool | None) -> t
     receiver = Filter(receiver=settings)
     output = Output.concatenate([receiver.process(x), receiver.flush()])
     edges = [event.output_index for event in output.events if event.type in ("lock", "unlock")] + [len(output)]
-    errors = np.concatenate([output.error[:0], *(output.error[a:b] for a, b in zip(edges[::2], edges[1::2], strict=False))])
+    errors = np.concatenate(
+        [output.error[:0], *(output.error[a:b] for a, b in zip(edges[::2], edges[1::2], strict=False))]
+    )
     frames = "-" if scrambled is None else count_frames(output.prediction, scrambled)
     return frames, float(-10 * np.log10(np.mean(np.abs(errors) ** 2))), len(errors)
 
@@ -55,7 +57,9 @@ def _recordings() -> None:
 
 
 def _accuracy() -> None:
-    rows: list[list[object]] = [["signal", "Es/N0", "named, of 5", "rate, ppm", "carrier, % of rate", "roll-off", "SNR, dB"]]
+    rows: list[list[object]] = [
+        ["signal", "Es/N0", "named, of 5", "rate, ppm", "carrier, % of rate", "roll-off", "SNR, dB"]
+    ]
     weak = {"bpsk": 0, "qpsk": 4, "oqpsk": 6, "8psk": 11, "16qam": 14, "64qam": 22}
     for name, snr in weak.items():
         errors = []

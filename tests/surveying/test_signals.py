@@ -36,7 +36,7 @@ def test_a_signal_is_measured_and_gets_its_own_name(rng, name, snr):
     assert found.bandwidth == pytest.approx(120e3, rel=0.1)
     assert found.snr_db == pytest.approx(snr, abs=1.5)
     assert found.power_db == pytest.approx(snr - 10 * np.log10(12.5), abs=1)
-    assert found.times == [(0, pytest.approx(0.04, abs=1e-3))]
+    assert found.times == [pytest.approx((0, 0.04), abs=1e-3)]
     assert locks(found.receiver, x)
 
 
@@ -60,7 +60,9 @@ def test_real_audio_through_a_radios_filter(rng):
 
 
 def test_transmitters_that_take_turns(rng):
-    first, second, third = (linear(rng, 4000, *each) for each in [("qpsk", 8, 0.2), ("bpsk", 9, 0.2, 15), ("qpsk", 8, 0.2)])
+    first, second, third = (
+        linear(rng, 4000, *each) for each in [("qpsk", 8, 0.2), ("bpsk", 9, 0.2, 15), ("qpsk", 8, 0.2)]
+    )
     one, other = survey(bursts(300_000, (10_000, first), (100_000, second), (250_000, third)) + noise(rng, 300_000))
     assert (one.constellation, other.constellation) == ("qpsk", "bpsk")
     np.testing.assert_allclose(one.times + other.times, [(10e3, 14e3), (250e3, 254e3), (100e3, 104e3)], atol=400)

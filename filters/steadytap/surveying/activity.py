@@ -13,6 +13,7 @@ from steadytap.surveying.spectrograms import DEEPEST, INDEPENDENT, Spectrogram
 _STEP = 12.0
 # A greater step than this needs no shorter average, and a smaller one is no more than the wander of a radio's gain.
 _GREATEST, _LEAST = 5.0, 1.2
+_SAMPLED_ROWS = 256
 
 
 class Activity:
@@ -21,13 +22,17 @@ class Activity:
     def __init__(self, spectrograms: list[Spectrogram], band: Band, samples: int) -> None:
         spectrogram = next((each for each in spectrograms if each.bins * band.width >= NARROWEST), spectrograms[-1])
         cells = spectrogram.power[:, spectrogram.columns(band.low, band.high)]
-        self._hop, self._cells_a_row = spectrogram.hop, cells.shape[1] * INDEPENDENT
+        # The less flat the band, the fewer of its bins count towards an average.
+        shape = cells[:: len(cells) // _SAMPLED_ROWS + 1].mean(axis=0, dtype=np.float64) + 1e-60
+        self._hop, self._cells_a_row = spectrogram.hop, float(shape.sum() ** 2 / (shape @ shape)) * INDEPENDENT
         self._power = (cells @ np.full(cells.shape[1], 1 / cells.shape[1], np.float32)).astype(np.float64)
         self.floor, runs = self._runs(band.contrast)
+        #: The power while it is on, over the floor.
+        self.step = 1.0
         if runs:
             # The band's contrast may be that of a passband, and not of what comes and goes within it.
-            step = float(np.concatenate([self._power[slice(*run)] for run in runs]).mean()) / self.floor
-            self.floor, runs = self._runs(step)
+            self.step = float(np.concatenate([self._power[slice(*run)] for run in runs]).mean()) / self.floor
+            self.floor, runs = self._runs(self.step)
         late = (spectrogram.bins - self._hop) // 2
         self.spans = [
             Span(start and start * self._hop + late, samples if stop == len(cells) else stop * self._hop + late)

@@ -52,10 +52,11 @@ def _crossing(outwards: Doubles, level: float) -> float:
 
 
 def _contours(spectrum: Floats, cells: float, widest: int) -> Iterator[Band]:
-    """Of a spectrum with this many independent cells in each bin. The median takes out bare carriers."""
+    """Of a spectrum with this many independent cells in each bin."""
     bins, least = len(spectrum), 10 / np.log(10) / cells**0.5
     rough = 10 * np.log10(spectrum.astype(np.float64) + DEEPEST * float(spectrum.max()) + 1e-60)
-    levels = ndimage.median_filter(rough, 2 * NARROWEST - 1, mode="wrap")
+    # The wide median takes out bare carriers, and the narrow one keeps the notch between two adjacent channels.
+    levels = np.minimum(*(ndimage.median_filter(rough, size, mode="wrap") for size in (2 * NARROWEST - 1, 3)))
     standing = levels - ndimage.minimum_filter1d(levels, 4 * widest + 1, mode="wrap") > _SIGNIFICANT * least
     for peak in np.flatnonzero(standing & (levels >= np.roll(levels, 1)) & (levels > np.roll(levels, -1))).tolist():
         # A short burst, or data that repeats, has a more ragged spectrum than that many cells of noise would.
@@ -85,7 +86,7 @@ def _bands_in(spectrogram: Spectrogram, is_coarsest: bool) -> Iterator[Band]:
             coarse = merged(coarse, 2, axis=1) if joined > 1 else coarse
             cells = rows * max(joined * INDEPENDENT, 1) * (0.9 if spectrogram.hop < spectrogram.bins else 1)
             shift = (joined - 1) / 2 / spectrogram.bins - 0.5
-            for band in _contours(coarse.max(axis=0), cells, coarse.shape[1] if is_coarsest else 8 * NARROWEST):
+            for band in _contours(coarse.max(axis=0), cells, coarse.shape[1] if is_coarsest else 12 * NARROWEST):
                 turns = round(band.centre + shift)
                 yield band._replace(low=band.low + shift - turns, high=band.high + shift - turns)
         if len(power) == 1:

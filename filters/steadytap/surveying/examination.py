@@ -20,8 +20,12 @@ _STRETCH, _MARGIN = 6144, 24
 _MOST_STRETCHES, _MOST_AT_BASEBAND, _MORE_IF_SHORT = 10, 128, 4
 # A pause of fewer symbols than this does not end a transmission, and a shorter burst cannot be told from chance.
 _PAUSE = 100
+# A radio's gain wanders by less than this, in power.
+_KEYED = 5.0
 # This many transmitters may take turns in one band.
 _MOST_TURNS = 4
+# With neither lock nor clock, the SNR must pass 1 by this, over the root of the number of cycles that were seen.
+_SIGNIFICANT = 30.0
 # No symbol rate is this many times a signal's width. Such a clock is that of OQPSK's half symbols.
 _FASTEST = 1.6
 
@@ -40,6 +44,8 @@ class Finding:
     carriers: list[float] = field(default_factory=list)  # at each lock, in the order of time
     evidence: float = 0.0  # of its clock
     is_carrier: bool = False
+    is_keyed: bool = False  # it is off for much of the time, and not merely weaker
+    stands_out: bool = True  # from noise, if only by its power
 
     @property
     def occupied(self) -> Band:
@@ -93,7 +99,9 @@ def _unlocked(stretches: list[Stretch], clocks: list[Clock], band: Band, spans: 
     centre = band.centre + extent.centre
     occupied = band._replace(low=centre - extent.width / 2, high=centre + extent.width / 2)
     finding = Finding(occupied, spans, extent.power / extent.noise / extent.width, extent.power)
-    finding.is_carrier = shape.is_carrier(max(stretches, key=lambda stretch: stretch.span.length))
+    needed = 1 + _SIGNIFICANT / (total_length(stretch.span for stretch in stretches) * band.width) ** 0.5
+    finding.stands_out = band.is_half_power and extent.power > needed * extent.higher_foot * extent.width
+    finding.is_carrier = shape.is_carrier(max(stretches, key=lambda stretch: stretch.span.length), extent.noise)
     if clocks and 2 * len(clocks[0].stretches) >= len(stretches) and not finding.is_carrier:
         rate = clocks[0].frequency / (2 if clocks[0].frequency > _FASTEST * extent.width else 1)
         finding.symbol_rate, finding.evidence, finding.snr = (
@@ -134,6 +142,7 @@ class Examiner:
                     found.spans = joined(found.spans + without(self._always, spans), _PAUSE / band.width)
             else:
                 found = _unlocked(stretches, clocks, band, spans)
+            found.is_keyed = activity.step > _KEYED and total_length(activity.spans) < 0.6 * self._always[0].length
             same = (each for each in findings if found.constellation in (None, each.constellation))
             if known := next((each for each in same if each.has_rate(found.symbol_rate)), None):
                 known.spans = joined(known.spans + found.spans, _PAUSE / band.width)

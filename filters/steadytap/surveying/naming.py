@@ -27,6 +27,8 @@ _MOST_CLOCKS, _USUAL_ROLLOFF = 4, 0.35
 _QAM_SYMBOLS, _LEAST_QAM_KURTOSIS = 3072, 1.25
 # Nor is it tried at rates far from the band's width.
 _QAM_RATES = 0.5, 1.6
+# Once this many symbols have been tried in bands where nothing locked, the weaker bands get fewer trials.
+_MOST_WASTED = 250_000
 # Locks are rivals if they hold for this share of the time that the longest does.
 _NEARLY = 0.7
 # A lock that is not clean may be a chance among the many trials of a survey, unless it holds for this many symbols.
@@ -64,16 +66,22 @@ class Namer:
 
     def __init__(self) -> None:
         self._failures: list[tuple[Trial, Stretch]] = []
+        self._wasted = 0.0
 
     def locks(self, clocks: list[Clock], stretches: list[Stretch], band: Band, is_baseband: bool) -> list[Lock]:
         """Of the first modulation that holds. Each clock is tried on its clearest stretch, and the best on two."""
         attempts = [(clock, clock.stretches[0]) for clock in clocks[:_MOST_CLOCKS]]
         attempts += [(clock, stretch) for clock in clocks[:2] for stretch in clock.stretches[1:2]]
-        for clock, stretch in attempts:
-            if best := self._best(stretch, _trials(clock, stretch, band, is_baseband)):
+        is_hurried, before = self._wasted > _MOST_WASTED, len(self._failures)
+        for clock, stretch in attempts[: 2 if is_hurried else None]:
+            trials = _trials(clock, stretch, band, is_baseband)
+            if best := self._best(
+                stretch, (each for each in trials if not is_hurried or each.constellation not in _QAM)
+            ):
                 locks = follow(best.trial, stretches)
                 if any(lock.is_clean for lock in locks) or sum(len(lock.symbols) for lock in locks) >= _PROOF:
                     return locks
+        self._wasted += sum(trial.symbol_rate * stretch.span.length for trial, stretch in self._failures[before:])
         return []
 
     def _best(self, stretch: Stretch, trials: Iterator[Trial]) -> Lock | None:

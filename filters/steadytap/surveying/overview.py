@@ -35,6 +35,9 @@ def find_carriers(spectrogram: Spectrogram) -> list[tuple[float, float]]:
     """The frequency and the power of each steady line."""
     spectrum = spectrogram.power.mean(axis=0, dtype=np.float64)
     floor = ndimage.median_filter(spectrum, _AROUND, mode="wrap") + 1e-11 * spectrum.max()
+    # The top of a hump of noise is no line, so a line must also stand above the feet of its own peak.
+    feet = ndimage.uniform_filter1d(spectrum, 3, mode="wrap")
+    floor = np.maximum(floor, np.minimum(np.roll(feet, 4), np.roll(feet, -4)))
     needed = max((1 + _SIGNIFICANT / 3 / (len(spectrogram.power) / 2) ** 0.5) ** 3, 2)
     is_peak = spectrum == ndimage.maximum_filter1d(spectrum, 7, mode="wrap")
     carriers = []

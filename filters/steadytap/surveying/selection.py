@@ -7,7 +7,7 @@ from steadytap.surveying.activity import Activity
 from steadytap.surveying.bands import Band, find_bands
 from steadytap.surveying.examination import Examiner, Finding
 from steadytap.surveying.excerpt import Excerpt
-from steadytap.surveying.spans import share_within, total_length
+from steadytap.surveying.spans import share_within
 from steadytap.surveying.spectrograms import Spectrogram
 
 # Nothing that came through the antenna lies this far below the noise that did.
@@ -33,10 +33,9 @@ def _overlap(one: Finding, other: Finding) -> bool:
 
 
 def _is_passband(found: Finding, excerpt: Excerpt) -> bool:
-    """Noise that a radio's filter has shaped: featureless, nearly always there, and around or near zero frequency."""
-    is_steady = total_length(found.spans) > 0.9 * len(excerpt.samples)
+    """Noise that a radio's filter has shaped: featureless, mostly there, and around or near zero frequency."""
     is_central = abs(found.band.centre) < found.band.width * (1.0 if excerpt.is_real else 0.25)
-    return is_steady and is_central and not found.symbol_rate and not found.is_carrier
+    return is_central and not (found.is_keyed or found.symbol_rate or found.is_carrier)
 
 
 def _is_weaker_copy(found: Finding, source: Finding) -> bool:
@@ -49,11 +48,10 @@ def _is_image(found: Finding, source: Finding) -> bool:
     return is_opposite and is_alike and _is_weaker_copy(found, source)
 
 
-def _is_splatter(found: Finding, source: Finding, samples: int) -> bool:
+def _is_splatter(found: Finding, source: Finding) -> bool:
     """Far weaker than another signal, and beside it with no clock of its own, or coming and going with it."""
     is_beside = abs(found.band.centre - source.band.centre) < _SIDELOBES * source.band.width and not found.symbol_rate
-    is_keyed = total_length(source.spans) < 0.6 * samples
-    return _is_weaker_copy(found, source) and (is_beside or is_keyed or found.has_rate(source.symbol_rate, 1e-3))
+    return _is_weaker_copy(found, source) and (is_beside or source.is_keyed or found.has_rate(source.symbol_rate, 1e-3))
 
 
 def _examined(excerpt: Excerpt, spectrograms: list[Spectrogram], progress: Callable[[str], None]) -> list[Finding]:
@@ -78,7 +76,7 @@ class Selection(NamedTuple):
 
 
 def find_signals(excerpt: Excerpt, spectrograms: list[Spectrogram], progress: Callable[[str], None]) -> Selection:
-    samples, findings, kept = len(excerpt.samples), _examined(excerpt, spectrograms, progress), list[Finding]()
+    findings, kept = _examined(excerpt, spectrograms, progress), list[Finding]()
     passbands = [found for found in findings if _is_passband(found, excerpt)]
     noises = [found.density / found.snr for found in findings if found.constellation]
     noise = max(noises + [found.density for found in passbands], default=0.0)
@@ -90,10 +88,12 @@ def find_signals(excerpt: Excerpt, spectrograms: list[Spectrogram], progress: Ca
     for found in sorted(findings, key=rank):
         if found.is_carrier or found in passbands or any(_overlap(other, found) for other in kept):
             continue
-        stands_out = found.symbol_rate or (found.snr > 1 and found.band.is_half_power)
-        is_own = not any(_is_splatter(found, other, samples) for other in findings if other not in passbands)
+        stands_out = found.symbol_rate or found.stands_out
+        is_own = not any(_is_splatter(found, other) for other in findings if other not in passbands)
         if found.constellation or (stands_out and is_own and found.density * _BELOW_NOISE > noise):
             kept.append(found)
     images = [found for found in kept if any(_is_image(found, other) for other in kept)]
     signals = sorted((found for found in kept if found not in images), key=lambda found: -found.power)
-    return Selection(signals, images, passbands, [found for found in findings if found.is_carrier and found.snr > 1])
+    # Noise that rises towards zero frequency is as peaked as a carrier.
+    carriers = [found for found in findings if found.is_carrier and abs(found.band.centre) > found.band.width]
+    return Selection(signals, images, passbands, [found for found in carriers if found.snr > 1])

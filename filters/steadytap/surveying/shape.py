@@ -60,11 +60,13 @@ class Extent(NamedTuple):
     width: float  # that holds 95% of the power
     power: float
     noise: float  # a density
+    higher_foot: float
 
 
 def _foot(outwards: Doubles, step: int) -> int:
     """Where a signal's edge first stops falling. Beyond may be a neighbour, or the stopband of the radio's filter."""
-    return int(np.argmax(np.append(outwards[step:] > 0.7 * outwards[:-step], True))) + step // 2
+    is_level = outwards[:-step] - outwards[step:] < np.minimum(0.3 * outwards[:-step], 0.05 * outwards[0])
+    return int(np.argmax(np.append(is_level, True))) + step // 2
 
 
 def measure_extent(spectrum: Spectrum, width: float) -> Extent:
@@ -76,13 +78,20 @@ def measure_extent(spectrum: Spectrum, width: float) -> Extent:
     noise = float(smooth[first] + smooth[last]) / 2
     excess = np.cumsum(np.maximum(spectrum.density[first : last + 1] - noise, 1e-3 * noise))
     low, high = np.interp([0.025, 0.975], excess / excess[-1], offsets[first : last + 1])
-    return Extent((low + high) / 2, high - low, float(excess[-1] * (offsets[1] - offsets[0])), noise)
+    return Extent(
+        (low + high) / 2,
+        high - low,
+        float(excess[-1] * (offsets[1] - offsets[0])),
+        noise,
+        max(smooth[first], smooth[last]),
+    )
 
 
-def is_carrier(stretch: Stretch) -> bool:
-    """Whether most of the band's power is, at each moment, in one line."""
+def is_carrier(stretch: Stretch, noise: float) -> bool:
+    """Whether the band holds lines at each moment, and between them only noise of this density, or next to nothing."""
     bins = min(32 * OVERSAMPLING, len(stretch.samples))
-    segments = stretch.samples[: len(stretch.samples) // bins * bins].reshape(-1, bins)
-    power = np.abs(np.fft.fft(segments * np.hanning(bins))) ** 2
+    segments, window = stretch.samples[: len(stretch.samples) // bins * bins].reshape(-1, bins), np.hanning(bins)
+    power = np.abs(np.fft.fft(segments * window)) ** 2 / (window @ window * stretch.rate)
     power = np.fft.fftshift(power, 1)[:, np.abs(np.arange(bins) / bins - 0.5) < 0.7 / OVERSAMPLING]
-    return bool(ndimage.convolve1d(power, np.ones(3)).max(axis=1).sum() > 0.6 * power.sum())
+    between, mean = float(np.median(power, axis=1).mean() / np.log(2)), float(power.mean())
+    return between < min(0.5 * mean, 2 * noise + 0.02 * mean)
