@@ -8,6 +8,7 @@ from benchmarks.measuring import Unavailable
 _QUICK = {
     "filters": "kernels",
     "receiver": "kernels",
+    "narrow": "kernels",
     "websocket": "interfaces",
     "latency": "interfaces",
     "startup": "interfaces",

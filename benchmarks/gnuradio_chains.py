@@ -6,7 +6,7 @@ import time
 
 from gnuradio.filter import firdes
 
-from gnuradio import analog, blocks, digital, gr
+from gnuradio import analog, blocks, digital, filter, gr
 
 
 def nlms(taps):
@@ -27,6 +27,19 @@ def receiver(constellation, step, bandwidth):
     ]
 
 
+def narrow(rate, baud, offset):
+    """A translating filter down to about 4 samples a symbol, gain control, timing recovery and a carrier loop."""
+    decimation = int(rate / baud / 4)
+    low_pass, per_symbol = firdes.low_pass(1, rate, 1.5 * baud, baud), rate / decimation / baud
+    bank = firdes.root_raised_cosine(32, 32 * per_symbol, 1.0, 0.35, int(11 * per_symbol) * 32)
+    return [
+        filter.freq_xlating_fir_filter_ccf(decimation, low_pass, offset, rate),
+        analog.agc_cc(1e-3, 1.0, 1.0),
+        digital.pfb_clock_sync_ccf(per_symbol, 0.01, bank, 32, 16, 1.5, 1),
+        digital.costas_loop_cc(0.02, 2),
+    ]
+
+
 def run(chain, source, sink):
     graph = gr.top_block()
     graph.connect(blocks.file_source(gr.sizeof_gr_complex, source), *chain, sink)
@@ -37,12 +50,12 @@ def run(chain, source, sink):
 
 def main(name, source, destination, settings):
     def chain():
-        return {"nlms": nlms, "receiver": receiver}[name](**json.loads(settings))
+        return {"nlms": nlms, "receiver": receiver, "narrow": narrow}[name](**json.loads(settings))
 
     sink = blocks.file_sink(gr.sizeof_gr_complex, destination)
     seconds = run(chain(), source, sink)
     sink.close()
-    if name == "nlms":
+    if name != "receiver":
         # Timed without the cost of writing, which our side does not pay either.
         seconds = min(run(chain(), source, blocks.null_sink(gr.sizeof_gr_complex)) for _ in range(3))
     print(seconds)

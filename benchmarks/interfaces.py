@@ -9,9 +9,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from websockets.sync.client import connect
@@ -147,12 +149,25 @@ def _seconds_to_ready() -> float:
         return time.perf_counter() - started
 
 
+def _seconds_to_stream(*arguments: object) -> float:
+    command = [*COMMAND, "stream", "--local", *map(str, arguments)]
+    return best_seconds(lambda: subprocess.run(command, check=True, capture_output=True), 1)
+
+
 def startup() -> None:
-    rows = [["steadytap --help", best_seconds(lambda: subprocess.check_output([*COMMAND, "--help"]))]]
-    rows.append(["server ready, warm cache", min(_seconds_to_ready() for _ in range(3))])
     with tempfile.TemporaryDirectory() as folder:
-        before, os.environ["NUMBA_CACHE_DIR"] = dict(os.environ), folder
-        rows.append(["server ready, no cache", _seconds_to_ready()])
-        os.environ.clear()
-        os.environ.update(before)
+        simulation.link(simulation.random_symbols(np.random.default_rng(0), 5000)).tofile(
+            link := Path(folder, "x.cf32")
+        )
+        starts = {
+            "server ready": _seconds_to_ready,
+            "steadytap stream --local, a filter": partial(_seconds_to_stream, link, link),
+            "the same, a receiver": partial(_seconds_to_stream, link, "--sample-rate", 4, "--symbol-rate", 1),
+        }
+        rows: list[list[object]] = [["", "warm", "no cache"]]
+        rows.append(["steadytap --help", best_seconds(lambda: subprocess.check_output([*COMMAND, "--help"])), ""])
+        for name, start in starts.items():
+            with patch.dict(os.environ, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=folder)):
+                cold = start()
+                rows.append([name, min(start() for _ in range(3)), cold])
     show("Start, seconds", rows)

@@ -133,3 +133,24 @@ def receiver() -> None:
             )
             rows.append([name, theirs, ours, ours / theirs])
     show("Receivers, 4 samples a symbol, MS/s", rows)
+
+
+def narrow() -> None:
+    rng, rows = np.random.default_rng(0), [["BPSK", "GNU Radio", "Steadytap", "ratio"]]
+    for rate, baud, offset, is_real in (
+        (2.048e6, 1200, 3e5, False),
+        (48e3, 1200, 1500, True),
+        (48e3, 9600, 12e3, True),
+    ):
+        # Long enough to hold some thousands of symbols.
+        sent = simulation.random_symbols(rng, max(int(_SAMPLES * baud / rate), 5000), "bpsk")
+        x = simulation.link(sent, samples_per_symbol=rate / baud, carrier_offset=offset / baud, echoes=())
+        x = x.real.astype(np.complex64) if is_real else x
+        settings = {"constellation": "bpsk", "sample_rate": rate, "symbol_rate": baud, "frequency_offset": offset}
+        with on_core(0):
+            theirs, ours = (
+                peers.gnuradio("narrow", x, rate=rate, baud=baud, offset=offset)[1],
+                _ours(x, receiver=settings),
+            )
+        rows.append([f"{baud:,} Bd in {rate:,.0f} {'real' if is_real else 'complex'} S/s", theirs, ours, ours / theirs])
+    show("A narrow signal in a wide band, MS/s", rows)
