@@ -70,14 +70,14 @@ def decoded(text, with_reference=True):
 
 numbers = st.none() | st.integers(-99, 99) | st.floats(-1e6, 1e6, width=32)
 sample_lists = st.lists(numbers | st.tuples(numbers, numbers), max_size=12)
+pair_lists = st.lists(st.tuples(st.integers(-99, 99), st.floats(-1e6, 1e6, width=32)), max_size=6)
+layouts = st.sampled_from([{}, {"indent": 1}, {"separators": (",", ":")}])
 
 
-@settings(max_examples=600)
-@given(
-    sample_lists, st.sampled_from([None, 1]), st.integers(1, 12), st.integers(0, 200), st.text('[],"1 :}', max_size=2)
-)
-def test_json_read_in_slices_is_what_one_parser_reads_or_refuses(x, indent, characters, place, edit):
-    text = json.dumps({"x": x, "type": "samples", "d": x[::-1]}, indent=indent)
+@settings(max_examples=1000)
+@given(sample_lists | pair_lists, layouts, st.integers(1, 60), st.integers(0, 200), st.text('[],"1 :}', max_size=2))
+def test_json_read_in_slices_is_what_one_parser_reads_or_refuses(x, layout, characters, place, edit):
+    text = json.dumps({"x": x, "type": "samples", "d": x[::-1]}, **layout)
     place %= len(text)
     text = text[:place] + edit + text[place + (len(edit) == 1) :]
     with mock.patch.object(json_arrays, "_SLICE_CHARACTERS", characters):

@@ -4,6 +4,7 @@ Both directions run in compiled code, since a message can hold a million numbers
 would not stop it from holding up a server. A stream's messages are therefore read and written in slices.
 """
 
+import struct
 from collections.abc import Generator, Iterator
 from itertools import chain
 from typing import Annotated, Any, TypeVar
@@ -26,7 +27,7 @@ Steps = Generator[None, None, Result]
 
 _SAMPLES: TypeAdapter[list[Any]] = TypeAdapter(JsonSamples)
 # Each is under a millisecond's work.
-_SLICE_CHARACTERS, _SLICE_VALUES = 8192, 2048
+_SLICE_CHARACTERS, _SLICE_VALUES = 16384, 2048
 # A message has a few keys. These bounds keep the parsing of anything else short.
 _MAX_QUOTES = _MAX_COMMAS = 64
 
@@ -72,19 +73,38 @@ def read_samples(text: str, contents: slice, name: str) -> Steps[Samples]:
         if cut >= 0 and text.rfind("[", start, cut) > text.rfind("]", start, cut):
             # That was the comma within a pair.
             cut = text.find(",", cut + 1, stop)
-        try:
-            values = _SAMPLES.validate_json(f"[{text[start : stop if cut < 0 else cut]}]")
-        except ValidationError as error:
-            place = error.errors(include_input=False)[0]["loc"]
-            raise _not_samples(name, count + int(place[0]) if place else count, is_json=bool(place)) from None
-        if not values and (count or cut >= 0):
+        piece = text[start : stop if cut < 0 else cut]
+        values = _read_pairs(piece)
+        values = _read_any(piece, name, count) if values is None else values
+        if not len(values) and (count or cut >= 0):
             raise _not_samples(name, count, is_json=False)
-        samples[count : count + len(values)] = as_samples(from_json(values), name)
+        samples[count : count + len(values)] = as_samples(values, name)
         count += len(values)
         if cut < 0:
             return samples[:count]
         start = cut + 1
         yield
+
+
+def _read_pairs(piece: str) -> Complexes | None:
+    """The usual list has only pairs of numbers. Without their brackets they parse several times faster."""
+    data = piece.encode(errors="replace")
+    skeleton = data.translate(None, b"0123456789.eE+- ") + b","
+    if skeleton != b"[,]," * (len(skeleton) // 4):
+        return None
+    try:
+        numbers = orjson.loads(data.replace(b"], [" if b" " in data else b"],[", b","))
+    except orjson.JSONDecodeError:
+        return None
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers), np.complex128)
+
+
+def _read_any(piece: str, name: str, first: int) -> Complexes:
+    try:
+        return from_json(_SAMPLES.validate_json(f"[{piece}]"))
+    except ValidationError as error:
+        place = error.errors(include_input=False)[0]["loc"]
+        raise _not_samples(name, first + int(place[0]) if place else first, is_json=bool(place)) from None
 
 
 def _not_samples(name: str, index: int, *, is_json: bool) -> ValueError:
