@@ -45,16 +45,17 @@ def assemble(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet, t
         per_symbol, settings.rolloff, behind * (1 + CLOCK_RANGE) + (lookahead + pulse.shape[1]) / per_symbol
     )
     queued = 1 << max(lookback + 2 * RUN, AUDITED).bit_length()
+    front = new_front_end(settings, per_symbol)
     # The response that explains the samples is linear.
-    weighted = core.config.width != "none" and is_linear(core.config)
+    clues = front.clues if core.config.width != "none" and is_linear(core.config) else None
     return Stages(
         plan=new(Plan, lookahead=lookahead, lookback=lookback),
         watch=new(Watch),
-        front=new_front_end(settings, per_symbol),
+        front=front,
         baseband=baseband,
         correlator=new_correlator(baseband, training),
         demodulator=new_demodulator(
-            baseband, core.memory, alphabet.demapper, training, cursor, settings.decision_feedback, weighted
+            baseband, core.memory, alphabet.demapper, training, cursor, settings.decision_feedback, clues
         ),
         bits=bits,
         queue=np.zeros(
@@ -78,6 +79,8 @@ def stage_parts(stages: Stages) -> Parts:
     return demodulator_parts(stages) | {
         "intake": front.intake,
         "blanker": front.blanker,
+        "gathering": front.clues.gathering,
+        "clues": front.clues.values,
         "balance": front.balance,
         "tuning": front.resampler.tuning,
         "notches": front.notches,

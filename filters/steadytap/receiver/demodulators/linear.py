@@ -119,6 +119,16 @@ def _is_void(demodulator: Demodulator, fitting: float) -> bool:
 
 
 @inline
+def _has_quiet_part(demodulator: Demodulator) -> bool:
+    """Whether part of the run is no louder than usual. A rise in its power is then an impulse, not a jump of gain."""
+    work, least = demodulator.work, f32(inf)
+    for k in range(LANES, LANES + RUN, LANES):
+        least = lesser(total(dot(load_pair(work, SYMBOL, k), load_pair(work, SYMBOL, k))), least)
+    usual = 1.5 * LANES * (1 + demodulator.loops.noise)
+    return least < usual and demodulator.sync.gain == demodulator.loops.steady_gain
+
+
+@inline
 def _turn_of(radians: float) -> complex:
     return complex(cos(radians), sin(radians))
 
@@ -349,6 +359,8 @@ def demodulate(demodulator: Demodulator, out: Floats, index: int) -> tuple[int, 
         weigh_run(demodulator, out, index, highest(worst) > WAKING_ERROR * loops.noise, sound, error_power)
     if sound:
         loops.noise = clamp(loops.noise + (total(error) - total(count) * loops.noise) / (16 * RUN), 1e-9, LOUDEST_NOISE)
+    elif _has_quiet_part(demodulator):
+        power = min(power, loops.power)
     finish_run(demodulator, sound and total(count) > RUN / 2)
     if follow_gain(demodulator, power, (total(energy) - total(match)) / RUN) | retune(demodulator):
         refill(demodulator)

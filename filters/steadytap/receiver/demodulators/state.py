@@ -16,6 +16,7 @@ from steadytap.compiler.record import Range, Record, new
 from steadytap.compiler.simd import LANES
 from steadytap.receiver.baseband import Baseband, Cycles, Position, Power, unfiltered
 from steadytap.receiver.demodulators.tracker import new_tracker
+from steadytap.receiver.frontend.clues import Clues, new_clues
 from steadytap.receiver.modem.demapper import Demapper
 
 RUN = PERIOD
@@ -29,7 +30,7 @@ SYMBOL, TURN, SOFT, ERROR, NEAREST, REFERENCE, KNOWN, LANE, SCRATCH = 0, 2, 4, 6
 #: 1 where the lock is in such doubt that the symbol says nothing. A run that is weighted again has a precision too.
 VOID, PRECISION = 14, LANE
 #: Rows of the weighting's `window`. Those of the samples come twice, for the two phases within a symbol.
-SAMPLE, MEAN, VARIANCE, RESIDUAL, POWER, WEIGHT = 0, 4, 6, 8, 12, 14
+SAMPLE, MEAN, VARIANCE, CLUE, RESIDUAL, POWER, WEIGHT = 0, 4, 6, 8, 10, 14, 16
 #: The response from symbols to samples has this many taps for each phase. Those before the main one are for echoes.
 RESPONSE_TAPS, MAIN_TAP = 24, 14
 #: The response never rests on more symbols than this.
@@ -110,6 +111,7 @@ class Vigil(Record):
 
 class Weighting(Bundle):
     vigil: Vigil
+    clues: Clues
     unfiltered: Baseband
     pulse: Floats
     response: Floats  # [phase and part, tap], for the oldest symbol first
@@ -143,7 +145,7 @@ def cursor_of(taps: int, feedback: bool) -> int:
     return taps * (5 if feedback else 3) // 8
 
 
-def _new_weighting(baseband: Baseband, work: Floats) -> Weighting:
+def _new_weighting(baseband: Baseband, clues: Clues, work: Floats) -> Weighting:
     phases, taps = baseband.shape.per_symbol, baseband.matched.shape[1]
     # The matched filter at its first phase is the pulse, and symmetric.
     offsets = phases * (MAIN_TAP - np.arange(RESPONSE_TAPS)) + np.arange(phases)[:, None]
@@ -151,6 +153,7 @@ def _new_weighting(baseband: Baseband, work: Floats) -> Weighting:
     pulse[::2] = phases * np.pad(baseband.matched[0], reach)[reach + taps // 2 - 1 + offsets]
     return Weighting(
         vigil=new(Vigil, spread=1, share=1, noise=1),
+        clues=clues,
         unfiltered=unfiltered(baseband) if phases > 1 else baseband,
         pulse=pulse,
         response=aligned_zeros(2 * phases, RESPONSE_TAPS, np.float32),
@@ -165,19 +168,29 @@ def start_weighting(weighting: Weighting, noise: float) -> None:
     """For a new signal, which is taken to have no echo."""
     vigil, phases = weighting.vigil, len(weighting.pulse) // 2
     vigil.runs = vigil.alarm = vigil.alert = vigil.holds = vigil.age = 0
+    weighting.clues.gathering.wanted = False
     vigil.is_loaded, vigil.noise, vigil.width = False, max(noise, 1e-9), 0.0
     vigil.spread, vigil.share = phases * vigil.noise, 1 / phases
     weighting.response[:] = weighting.pulse
 
 
 def new_demodulator(
-    baseband: Baseband, core: Core, demapper: Demapper, training: Samples, cursor: int, feedback: bool, weighted: bool
+    baseband: Baseband,
+    core: Core,
+    demapper: Demapper,
+    training: Samples,
+    cursor: int,
+    feedback: bool,
+    clues: Clues | None,
 ) -> Demodulator:
+    """With a front end's `clues`, it weights its samples."""
     work = aligned_zeros(SCRATCH + 1, LANES + RUN, np.float32)
     work[LANE, :LANES] = (np.arange(LANES) - (LANES - 1) / 2) / LANES
     tolerance = float(np.angle(demapper.rivals[0])) / 2
     return Demodulator(
-        structure=new(Structure, cursor=cursor, feedback=feedback, weighted=weighted, phase_tolerance=tolerance),
+        structure=new(
+            Structure, cursor=cursor, feedback=feedback, weighted=clues is not None, phase_tolerance=tolerance
+        ),
         baseband=baseband,
         core=core,
         demapper=demapper,
@@ -192,5 +205,5 @@ def new_demodulator(
         moves=aligned_zeros(4, core.weights.shape[1], np.float32),
         work=work,
         unequalized=np.zeros(RUN, np.complex64),
-        weighting=_new_weighting(baseband, work),
+        weighting=_new_weighting(baseband, clues or new_clues(), work),
     )

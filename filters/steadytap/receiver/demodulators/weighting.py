@@ -1,7 +1,7 @@
 """Correntropy weighting of samples: the linear demodulator's second look at a run that impulses may have hit.
 
 The soft decisions are modulated again and subtracted. Each sample gets a weight from the energy `E` that is left in it
-and in its neighbours, and the symbols are demodulated again from the weighted samples:
+and in its neighbours, to which the front end adds its clues. The weighted samples are then demodulated again:
 
     c = min(1, exp(ONSET - E / (2 width^2)))        the correntropy: whether the sample is free of impulses
     w = c + (1 - c) spread / (EXCESS power)         one that is not counts by the inverse of its own power
@@ -32,6 +32,7 @@ from steadytap.receiver.demodulators.remodulation import (
 )
 from steadytap.receiver.demodulators.state import (
     CLOCK_RANGE,
+    CLUE,
     KEPT_RUNS,
     KNOWN,
     MEAN,
@@ -52,15 +53,16 @@ from steadytap.receiver.demodulators.state import (
     Demodulator,
     Weighting,
 )
+from steadytap.receiver.frontend.clues import clue_at
 from steadytap.receiver.modem.demapper import alternated, exponential, posterior, unalternated
 
-ONSET, EXCESS = 1.5, 4.0
+ONSET, EXCESS = 3.2, 2.3
 #: The width over the rms of the residual without impulses, and the least that a given width is taken to be.
-WIDTH_OVER_SPREAD, _NARROWEST = 1.7, 1.3
+WIDTH_OVER_SPREAD, _NARROWEST = 1.2, 1.0
 # An error of this many times the noise's power wakes the weighting. Noise alone does so in one run of 700.
 WAKING_ERROR = 10.0
 # A sample with `E / (2 width^2)` above this is an impulse beyond doubt, and this many runs are then weighted.
-_BEYOND_DOUBT, ALERT_RUNS = 3.3, 32
+_BEYOND_DOUBT, ALERT_RUNS = 6.6, 32
 # Asleep, it looks at one run in this many. It stays awake until the response rests on this many symbols.
 _LOOK, _YOUNG = 64, 384
 _WILD = 1e12
@@ -126,6 +128,7 @@ def _take_in(demodulator: Demodulator, number: int) -> None:
             sample = samples[i * phases + phase] * c64(complex(run[TURN, LANES + i], run[TURN + 1, LANES + i]))
             window[SAMPLE + 2 * phase, 2 * RUN + i] = clamp(sample.real, f32(-1e4), f32(1e4))
             window[SAMPLE + 2 * phase + 1, 2 * RUN + i] = clamp(sample.imag, f32(-1e4), f32(1e4))
+            window[CLUE + phase, 2 * RUN + i] = clue_at(weighting.clues, position + (i * phases + phase) * step)
     noise = splat(f32(demodulator.loops.noise))
     for at in range(LANES, LANES + RUN, LANES):
         # A symbol far from every point is not trusted to be the nearest.
@@ -151,28 +154,37 @@ def _quietest(window: Floats, phases: int) -> float:
     return least / (2 * LANES)
 
 
+@inline
+def _around(window: Floats, row: int, phases: int, phase: int, k: int) -> tuple[Vector, Vector]:
+    """The sum over five samples, and a mean over three. At one sample a symbol, an impulse reaches no neighbour."""
+    own = load(window, row + phase, k)
+    if phases == 1:
+        return own, own
+    beside = load(window, row + 1 - phase, k - 1 + phase) + load(window, row + 1 - phase, k + phase)
+    beyond = load(window, row + phase, k - 1) + load(window, row + phase, k + 1)
+    return own + beside + beyond, fma(own, splat(f32(0.5)), beside * splat(f32(0.25)))
+
+
 @routine
 def weigh_samples(window: Floats, phases: int, spread: float, width: float) -> tuple[float, float]:
     """Write the weights, and multiply the residual by them.
 
-    Returns the largest `E / (2 width^2)` in the middle run, and its mean power where it is clean.
+    Returns, of the middle run without clues, the largest `E / (2 width^2)`, and the mean power where it is clean.
     """
     sharpness, one, zero = splat(f32(0.5 / width**2)), splat(f32(1)), splat(f32(0))
     worst, clean, summed = zero, splat(f32(1e-3)), splat(f32(1e-3 * spread))
     for phase in range(phases):
         for k in range(FIRST, LAST, LANES):
-            energy = near = own = load(window, POWER + phase, k)
-            if phases > 1:
-                beside = load(window, POWER + 1 - phase, k - 1 + phase) + load(window, POWER + 1 - phase, k + phase)
-                energy = own + beside + load(window, POWER + phase, k - 1) + load(window, POWER + phase, k + 1)
-                near = fma(own, splat(f32(0.5)), beside * splat(f32(0.25)))
-            correntropy = exponential(-larger(fma(energy, sharpness, splat(f32(-ONSET))), zero))
-            weight = correntropy + (one - correntropy) / larger(near * splat(f32(EXCESS / spread)), one)
+            (energy, power), clues = _around(window, POWER, phases, phase, k), _around(window, CLUE, phases, phase, k)
+            exponent = fma(fma(clues[0], splat(f32(spread)), energy), sharpness, splat(f32(-ONSET)))
+            correntropy, excess = exponential(-larger(exponent, zero)), fma(power, splat(f32(1 / spread)), clues[1])
+            weight = correntropy + (one - correntropy) / larger(excess * splat(f32(EXCESS)), one)
             residual = load_pair(window, RESIDUAL + 2 * phase, k)
             store(window, WEIGHT + phase, k, weight)
             store_pair(window, RESIDUAL + 2 * phase, k, (weight * residual[0], weight * residual[1]))
             if RUN <= k < 2 * RUN:
-                worst, clean, summed = larger(energy, worst), clean + correntropy, fma(correntropy, own, summed)
+                worst, clean = larger(energy, worst), clean + correntropy
+                summed = fma(correntropy, load(window, POWER + phase, k), summed)
     return highest(worst * sharpness), total(summed) / total(clean)
 
 
@@ -278,6 +290,7 @@ def weigh_run(demodulator: Demodulator, out: Floats, index: int, alarmed: bool, 
     else:
         vigil.spread = clamp(vigil.spread * noise / vigil.noise, 1e-9, 1e3)
     vigil.alarm, vigil.alert = 2 if alarmed else max(vigil.alarm - 1, 0), max(vigil.alert - 1, 0)
+    demodulator.weighting.clues.gathering.wanted = vigil.alert > 0
     vigil.holds = RUN if vigil.alarm or vigil.alert else 0
     vigil.is_loaded, vigil.noise, vigil.counted = awake, noise, energy if sound else -1.0
     vigil.width = _width_for(demodulator, vigil.spread)

@@ -21,7 +21,7 @@ _LOWEST_THRESHOLD = 6.0
 _GAUSSIAN_THRESHOLD = 18.0
 # A spike is alone if its four neighbours have less than this many times the mean power.
 _ALONE = 2.5
-_SPIKE_BLOCKS = 64
+_SPIKE, _SPIKE_BLOCKS = 1e30, 64
 _TRIM = 3.0
 _KURTOSIS_BLOCKS = 16
 _CENTRE_BLOCKS = 16
@@ -128,7 +128,7 @@ def _mark_spikes(blanker: Blanker, samples: Floats, first: int, powers: Floats, 
                 blanker.spikes += (powers[0, i] > min(_threshold(blanker), _GAUSSIAN_THRESHOLD)) / (
                     size * _SPIKE_BLOCKS
                 )
-                powers[0, i] = 1e30
+                powers[0, i] = _SPIKE
 
 
 @inline
@@ -143,13 +143,15 @@ def _mend(blanker: Blanker, samples: Floats, first: int, powers: Floats, ceiling
             if i + 1 < powers.shape[1] and powers[0, i + 1] <= ceiling:
                 mended += onward.conjugate() * (complex(samples[0, at + 1], samples[1, at + 1]) - centre)
             samples[0, at], samples[1, at] = mended.real, mended.imag
+            powers[0, i] = 0 if powers[0, i] == f32(_SPIKE) and onward != 0 else -1
 
 
 @inline
 def blank(blanker: Blanker, samples: Floats, first: int, powers: Floats, onward: complex) -> None:
     """Blank the block at `first`. `onward` is the share of a sample in the replacement of the next.
 
-    The level is the highest of three blocks in a row, so the start and the end of a burst pass.
+    The level is the highest of three blocks in a row, so the start and the end of a burst pass. Afterwards,
+    `powers` is negative where a sample was blanked and its neighbours could not stand in for it.
     """
     level, size = max(blanker.previous, blanker.current, blanker.following), powers.shape[1]
     # Three blocks of a narrow-band signal can all be weak by chance.

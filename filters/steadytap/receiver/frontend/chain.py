@@ -13,6 +13,7 @@ from steadytap.config import ReceiverConfig
 from steadytap.receiver.baseband import Baseband, backwards, make_room, move_back, whole_vectors
 from steadytap.receiver.frontend.balance import Balance, restore_balance
 from steadytap.receiver.frontend.blanker import BLOCK_SYMBOLS, Blanker, blank, centre_of, measure_block
+from steadytap.receiver.frontend.clues import Clues, gather_clues, new_clues
 from steadytap.receiver.frontend.notch import AGE, COLUMNS, NOTCHES, cancel_tone
 from steadytap.receiver.frontend.resampler import Resampler, new_resampler, resample
 
@@ -34,6 +35,7 @@ class FrontEnd(Bundle):
     blocks: Blocks
     intake: Intake
     blanker: Blanker
+    clues: Clues
     balance: Balance
     resampler: Resampler
     notches: Doubles
@@ -51,6 +53,7 @@ def new_front_end(settings: ReceiverConfig, per_symbol: int) -> FrontEnd:
         ),
         intake=new(Intake),
         blanker=new(Blanker, kurtosis=2),
+        clues=new_clues(),
         balance=new(Balance),
         resampler=resampler,
         notches=np.zeros((NOTCHES, COLUMNS)),
@@ -74,9 +77,13 @@ def _treat_block(front: FrontEnd, baseband: Baseband) -> None:
     if front.blanker.blocks == 1:
         # DC was there before the stream began. As a step, it would ring.
         samples[0, : first + size], samples[1, : first + size] = front.blanker.centre_real, front.blanker.centre_imag
+    onward = front.blocks.mending * backwards(-resampler.rates.nominal_frequency - resampler.tuning.frequency)
     if front.blocks.blanking:
-        onward = front.blocks.mending * backwards(-resampler.rates.nominal_frequency - resampler.tuning.frequency)
         blank(front.blanker, samples, first, front.powers, onward)
+    if front.clues.gathering.wanted:
+        ratio = resampler.rates.ratio
+        position = baseband.span.first + baseband.span.filled + (first // 2 + 1 - resampler.tuning.time) / ratio
+        gather_clues(front.clues, samples, first, front.powers, (centre_of(front.blanker), onward), (position, ratio))
     restore_balance(front.balance, samples, first, size, centre_of(front.blanker))
     make_room(baseband)
     count = resample(resampler, samples, baseband)
