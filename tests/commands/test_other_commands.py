@@ -26,7 +26,11 @@ def test_identify_finds_a_simulated_channel(server, tmp_path, remote):
 @pytest.mark.slow
 def test_demo():
     lines = run("demo").stdout.splitlines()
-    assert float(next(line for line in lines if line.startswith("MCCC-CVKW")).split()[2]) > 22
+    ours, nlms = (
+        float(next(line for line in lines if line.startswith(name)).split()[-3].rstrip("%"))
+        for name in ("MCCC-CVKW", "NLMS")
+    )
+    assert ours < nlms / 5
 
 
 @pytest.mark.slow

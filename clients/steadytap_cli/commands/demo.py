@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from steadytap import simulation
-from steadytap.analysis.scoring import nmse_db, score_symbols
+from steadytap.analysis.scoring import nmse_db
 from steadytap.arrays import Samples
 from steadytap.output import Output
 from steadytap_cli.display import in_db, table
@@ -17,11 +17,13 @@ from steadytap_cli.local import local_server
 from steadytap_client.client import Client
 
 _SYMBOLS, _SAMPLES = 60_000, 400_000
-_RECEIVER = {"constellation": "16qam", "sample_rate": 4e6, "symbol_rate": 1e6}
-_RECEIVERS: dict[str, dict[str, Any]] = {
-    "MCCC-CVKW (default)": {"receiver": _RECEIVER},
-    "NLMS, no blanker": {"algorithm": "nlms", "receiver": _RECEIVER | {"blanking": False}},
-}
+# With a sync word, the soft bits are the very bits that were sent.
+_WORD = f"{0x1ACFFC1D:032b}"
+_FRAME_BITS = 4000
+_RECEIVER = {"constellation": "16qam", "sample_rate": 4e6, "symbol_rate": 1e6, "soft_bits": True, "sync_word": _WORD}
+_RECEIVERS = {"MCCC-CVKW (default)": "mccc-cvkw", "NLMS": "nlms"}
+# A soft bit beyond this says that it is wrong less than once in a thousand times.
+_SURE = 7.0
 # Without a step, any algorithm learns by the automatic update. The steps are the best of a grid, on these signals.
 _FILTERS: dict[str, dict[str, Any]] = {
     "MCCC-CVKW (default)": {},
@@ -39,16 +41,18 @@ def _stream(client: Client, settings: dict[str, Any], x: Samples, d: Samples | N
 
 
 def _receivers(client: Client) -> str:
-    sent = simulation.random_symbols(np.random.default_rng(1), _SYMBOLS, "16qam")
-    x, rows = (
-        simulation.link(sent, impulse_rate=1 / 400),
-        [("Blind receiver", "MER", "symbol errors", "locked at", "rate")],
-    )
-    for name, settings in _RECEIVERS.items():
-        output, rate = _stream(client, settings, x)
-        score = score_symbols(output.prediction, sent, _SYMBOLS // 4)
-        lock = next((f"symbol {event.output_index}" for event in output.events if event.type == "lock"), "never")
-        rows.append((name, in_db(score.mer_db), f"{score.symbol_errors:.2%}", lock, rate))
+    rng = np.random.default_rng(1)
+    frame = np.r_[list(map(int, _WORD)), rng.integers(2, size=_FRAME_BITS - len(_WORD))]
+    x = simulation.link(simulation.symbols_of(np.resize(frame, 4 * _SYMBOLS), "16qam"))
+    x += simulation.impulse_noise(rng, len(x), "ringing")
+    rows = [("Blind receiver", "MER", "wrong bits", "wrong, and sure of it", "rate")]
+    for name, algorithm in _RECEIVERS.items():
+        output, rate = _stream(client, {"algorithm": algorithm, "receiver": _RECEIVER}, x)
+        starts = [event.output_index for event in output.events if event.type == "sync"][4:-1]
+        symbols = np.add.outer(starts, np.arange(_FRAME_BITS // 4))
+        agreement = output.soft_bits[symbols].reshape(len(starts), -1) * (2 * frame - 1)
+        mer = -nmse_db(output.prediction[symbols] - (sent := simulation.symbols_of(frame, "16qam")), sent)
+        rows.append((name, in_db(mer), f"{np.mean(agreement < 0):.2%}", f"{np.mean(agreement < -_SURE):.2%}", rate))
     return table(rows)
 
 
@@ -89,7 +93,10 @@ def command(watch: bool) -> None:
             with suppress(KeyboardInterrupt):
                 server.process.wait()
             return
-        click.echo("\n16-QAM with echoes, carrier and clock offset, and impulses 26 dB up on one sample in 400:\n")
+        click.echo(
+            "\n16-QAM with echoes, carrier and clock offset, and ringing impulses. Both receivers have a blanker."
+        )
+        click.echo("A decoder can mend a wrong bit that is marked as doubtful, and rarely one that is not:\n")
         click.echo(_receivers(client))
         comparison, output = _filters(client)
         click.echo("\nIdentification in alpha-stable noise (alpha 1.2). NMSE against the noise-free output:\n")

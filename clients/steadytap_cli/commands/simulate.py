@@ -97,8 +97,14 @@ def system(x_file: str, d_file: str | None, samples: int, channel: str, response
     show_default=True,
     help="0.35-0.2j at 0.8 symbol and -0.1+0.15j at 2.1.",
 )
-@click.option("--impulse-rate", type=_SHARE, default=0.0, show_default=True, help="The share of samples hit.")
-@click.option("--impulse-db", type=_DECIBELS, default=26.0, show_default=True, help="Their power over the signal's.")
+@click.option(
+    "--impulses",
+    type=click.Choice(get_args(simulation.Impulses)),
+    help="Spikes of one sample, spikes of all sizes that ring in the front end's filter, bursts three symbols long, "
+    "or alpha-stable noise. [default: none, or spikes with --impulse-rate]",
+)
+@click.option("--impulse-rate", type=_SHARE, help="The share of samples hit. [default: typical of the kind]")
+@click.option("--impulse-db", type=_DECIBELS, help="Their power over the signal's. [default: typical of the kind]")
 @click.option(
     "--dc", type=click.FloatRange(-100, 100), default=0.0, show_default=True, help="Against the signal's rms."
 )
@@ -113,6 +119,7 @@ def link(file: str, symbols: int, echoes: bool, dc: float, sent: str | None, **o
     if symbols * signal.samples_per_symbol > _MOST_SAMPLES:
         raise click.UsageError(f"that makes more than the limit of {_MOST_SAMPLES} samples")
     data = simulation.random_symbols(np.random.default_rng([options["seed"], 1]), symbols, signal.constellation)
+    kind, rate, level_db = (options.pop(name) for name in ("impulses", "impulse_rate", "impulse_db"))
     x = simulation.link(
         data,
         samples_per_symbol=signal.samples_per_symbol,
@@ -121,5 +128,9 @@ def link(file: str, symbols: int, echoes: bool, dc: float, sent: str | None, **o
         carrier_offset=signal.frequency_offset / signal.symbol_rate,
         **options,
     )
+    if kind or rate:
+        rng, per_symbol = np.random.default_rng([options["seed"], 2]), signal.samples_per_symbol
+        noise = simulation.impulse_noise(rng, len(x), kind or "spikes", per_symbol, rate=rate, level_db=level_db)
+        x += noise if x.imag.any() else noise.real
     received = _file(file, signal.sample_rate, x=x + np.float32(dc))
     write_files([received, *([_file(sent, signal.symbol_rate, x=data.astype(np.complex64))] if sent else [])])

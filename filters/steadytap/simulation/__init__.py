@@ -1,5 +1,6 @@
 """Test signals with a known truth and, in `experiments`, the experiments of the two papers."""
 
+from steadytap.simulation.disturbances import Impulses, impulse_noise
 from steadytap.simulation.signals import (
     CHANNEL,
     ECHOES,
@@ -25,11 +26,13 @@ __all__ = [
     "CHANNEL",
     "ECHOES",
     "Echoes",
+    "Impulses",
     "Noise",
     "System",
     "alpha_stable",
     "delayed",
     "gaussian",
+    "impulse_noise",
     "impulses",
     "link",
     "ofdm",

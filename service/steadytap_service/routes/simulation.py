@@ -33,7 +33,8 @@ _RECEIVER = {
 _CONTENDERS: dict[str, dict[str, dict[str, Any]]] = {
     "link": {
         "MCCC-CVKW, the default": {"receiver": _RECEIVER},
-        "NLMS, no blanker": {"algorithm": "nlms", "receiver": _RECEIVER | {"blanking": False}},
+        # Both have the blanker, so the difference is correntropy's.
+        "NLMS": {"algorithm": "nlms", "receiver": _RECEIVER},
     },
     # Without a step it would not be NLMS. A smaller one would take more than a few seconds to converge.
     "channel": {"MCCC-CVKW, the default": {}, "NLMS, step 0.001": {"algorithm": "nlms", "step_size": 0.001}},
@@ -81,10 +82,13 @@ class _Simulation:
     async def feed(self, sessions: list[Session]) -> None:
         x, clean = await asyncio.to_thread(_clean_period, self._signal)
         rng, start, is_link = np.random.default_rng(), 0, self._signal == "link"
+        kind: simulation.Impulses = "ringing" if is_link else "spikes"
+        # The first use loads a filter design, which would hold up the other streams.
+        await asyncio.to_thread(simulation.impulse_noise, rng, 1, kind)
         while True:
             now, part = self._conditions, slice(start, start + _BLOCK)
             noise = simulation.gaussian(rng, _BLOCK, (2 if is_link else 1) * 10 ** (-now.snr_db / 20))
-            noise += simulation.impulses(rng, _BLOCK, now.impulse_rate, 10 ** (now.impulse_db / 20))
+            noise += simulation.impulse_noise(rng, _BLOCK, kind, rate=now.impulse_rate, level_db=now.impulse_db)
             noisy = (clean[part] + noise).astype(np.complex64)
             for session in sessions:
                 await session.process(self, Block(noisy) if is_link else Block(x[part].astype(np.complex64), noisy))
