@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from numba import njit
 from scipy.special import logsumexp
 
 from steadytap import simulation
-from steadytap.compiler.jit import kernel
 from steadytap.config import ReceiverConfig
 from steadytap.config.choices import BITS_PER_SYMBOL, DIFFERENTIAL
 from steadytap.receiver.bits.coding import linear_coding, offset_coding
@@ -17,8 +17,8 @@ from steadytap.receiver.modem.constellations import labelled_points
 WORD = f"{0x1ACFFC1D:032b}"
 
 
-@kernel
-def give(bits: object, queue: object, first: int, known: int, out: object):
+@njit(_nrt=False)
+def give(bits, queue, first, known, out):
     return give_records(bits, queue, first, known, out)
 
 

@@ -4,7 +4,7 @@ The soft decisions are modulated again and subtracted. Each sample gets a weight
 and in its neighbours, to which the front end adds its clues. The weighted samples are then demodulated again:
 
     c = min(1, exp(ONSET - E / (2 width^2)))        the correntropy: whether the sample is free of impulses
-    w = c + (1 - c) spread / (EXCESS power)         one that is not counts by the inverse of its own power
+    w = c + (1 - c) spread / (excess power)         one that is not counts by the inverse of its own power
     y = mean + sum(conj(h) w residual) / sum(|h|^2 w)
 
 A symbol's precision is in proportion to the last sum. All this needs the symbols on both sides, so it works one run
@@ -56,7 +56,7 @@ from steadytap.receiver.demodulators.state import (
 from steadytap.receiver.frontend.clues import clue_at
 from steadytap.receiver.modem.demapper import alternated, exponential, posterior, unalternated
 
-ONSET, EXCESS = 3.2, 2.3
+ONSET = 3.2
 #: The width over the rms of the residual without impulses, and the least that a given width is taken to be.
 WIDTH_OVER_SPREAD, _NARROWEST = 1.2, 1.0
 # An error of this many times the noise's power wakes the weighting. Noise alone does so in one run of 700.
@@ -146,6 +146,16 @@ def _width_for(demodulator: Demodulator, spread: float) -> float:
 
 
 @inline
+def _excess(demodulator: Demodulator) -> float:
+    """The variance of a sample in an impulse, over the power of its residual.
+
+    Wrong decisions hide part of an impulse, and the more so against the noise, the wider the eye is open. The factor is
+    the one that makes the soft bits predict their errors, from QPSK at 5 dB to 64-QAM at 28 dB.
+    """
+    return clamp(sqrt(7 * demodulator.demapper.layout.least_noise / demodulator.loops.noise), 1.0, 4.0)
+
+
+@inline
 def _quietest(window: Floats, phases: int) -> float:
     """The least mean power of the residual over eight symbols. Impulses rarely reach it, and a wrong model does."""
     least = f32(1e9)
@@ -166,7 +176,7 @@ def _around(window: Floats, row: int, phases: int, phase: int, k: int) -> tuple[
 
 
 @routine
-def weigh_samples(window: Floats, phases: int, spread: float, width: float) -> tuple[float, float]:
+def weigh_samples(window: Floats, phases: int, spread: float, width: float, excess: float) -> tuple[float, float]:
     """Write the weights, and multiply the residual by them.
 
     Returns, of the middle run without clues, the largest `E / (2 width^2)`, and the mean power where it is clean.
@@ -177,8 +187,8 @@ def weigh_samples(window: Floats, phases: int, spread: float, width: float) -> t
         for k in range(FIRST, LAST, LANES):
             (energy, power), clues = _around(window, POWER, phases, phase, k), _around(window, CLUE, phases, phase, k)
             exponent = fma(fma(clues[0], splat(f32(spread)), energy), sharpness, splat(f32(-ONSET)))
-            correntropy, excess = exponential(-larger(exponent, zero)), fma(power, splat(f32(1 / spread)), clues[1])
-            weight = correntropy + (one - correntropy) / larger(excess * splat(f32(EXCESS)), one)
+            correntropy, loudness = exponential(-larger(exponent, zero)), fma(power, splat(f32(1 / spread)), clues[1])
+            weight = correntropy + (one - correntropy) / larger(loudness * splat(f32(excess)), one)
             residual = load_pair(window, RESIDUAL + 2 * phase, k)
             store(window, WEIGHT + phase, k, weight)
             store_pair(window, RESIDUAL + 2 * phase, k, (weight * residual[0], weight * residual[1]))
@@ -259,7 +269,7 @@ def _look(demodulator: Demodulator, out: Floats, index: int, sound: bool) -> Non
     subtract_symbols(window, weighting.response)
     spread = max(vigil.spread, _quietest(window, phases))
     width, run = _width_for(demodulator, spread), weighting.runs[(vigil.runs - 2) % KEPT_RUNS]
-    worst, measured = weigh_samples(window, phases, spread, width)
+    worst, measured = weigh_samples(window, phases, spread, width, _excess(demodulator))
     left = _demodulate_again(demodulator, run, spread, 2.0 if is_better else 0.8)
     if not left + measured < _WILD:
         # Only a damaged snapshot gets here.
