@@ -15,14 +15,18 @@ def nlms(taps):
     return [digital.linear_equalizer(taps, 1, algorithm, True, [], "")]
 
 
-def receiver(constellation, step, bandwidth):
-    """Gain control, polyphase timing recovery, a fractionally spaced CMA equalizer, and a carrier loop."""
+def receiver(constellation, step, bandwidth, clock_bandwidth=0.01):
+    """Gain control, polyphase timing recovery, a fractionally spaced CMA equalizer, and a carrier loop.
+
+    With a step of zero there is no equalizer, which is better on a channel without echoes.
+    """
     points = (digital.constellation_qpsk() if constellation == "qpsk" else digital.constellation_16qam()).base()
     bank = firdes.root_raised_cosine(32, 32 * 4, 1.0, 0.35, 11 * 4 * 32)
+    equalizer = digital.linear_equalizer(31, 2, digital.adaptive_algorithm_cma(points, step, 1).base(), True, [], "")
     return [
         analog.agc_cc(1e-4, 1.0, 1.0),
-        digital.pfb_clock_sync_ccf(4, 0.01, bank, 32, 16, 1.5, 2),
-        digital.linear_equalizer(31, 2, digital.adaptive_algorithm_cma(points, step, 1).base(), True, [], ""),
+        digital.pfb_clock_sync_ccf(4, clock_bandwidth, bank, 32, 16, 1.5, 2 if step else 1),
+        *([equalizer] if step else []),
         digital.costas_loop_cc(bandwidth, 4),
     ]
 
