@@ -152,7 +152,9 @@ def _excess(demodulator: Demodulator) -> float:
     Wrong decisions hide part of an impulse, and the more so against the noise, the wider the eye is open. The factor is
     the one that makes the soft bits predict their errors, from QPSK at 5 dB to 64-QAM at 28 dB.
     """
-    return clamp(sqrt(7 * demodulator.demapper.layout.least_noise / demodulator.loops.noise), 1.0, 4.0)
+    # BPSK's eye is wider than QPSK's, but hides nothing across it.
+    eye = min(7 * demodulator.demapper.layout.least_noise, 0.35)
+    return clamp(sqrt(eye / demodulator.loops.noise), 1.0, 4.0)
 
 
 @inline
