@@ -50,7 +50,7 @@ def test_leaving_deletes_the_sessions(page, client, way):
 
 def test_the_sliders_have_names(page, client):
     page.goto(f"{client.url}/#simulate")
-    for name in ("Signal to noise", "Samples hit by impulses", "Impulse power above the signal"):
+    for name in ("Signal to noise", "Samples hit by impulses", "Typical impulse above the signal"):
         expect(page.get_by_role("slider", name=name, exact=True)).to_have_attribute(
             "aria-valuetext", re.compile("dB|%")
         )

@@ -51,6 +51,9 @@ function run(on) {
   signal?.close();
   signal = on ? listen(`/v1/simulation?signal=${form.elements.signal.value}`, onMessage) : null;
   byId("simulation-toggle").textContent = on ? "Stop" : "Start";
+  for (const remark of byId("simulate").querySelectorAll("[data-signal]")) {
+    remark.hidden = remark.dataset.signal !== form.elements.signal.value;
+  }
   byId("contenders").hidden = !on;
   byId("simulation-idle").hidden = on;
 }
