@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from steadytap.warmup import warm_filters, warm_identification
+from steadytap.warmup import warm_filters, warm_identification, warm_modulations
 from steadytap_cli.local import local_server
 from steadytap_client import Client
 
@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(config, items):
 def warm_kernels():
     """Compiled once here, so that every server that a test starts finds them in the cache."""
     warm_filters()
+    warm_modulations()
     warm_identification()
 
 

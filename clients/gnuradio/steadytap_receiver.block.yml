@@ -7,7 +7,7 @@ parameters:
   label: Constellation
   dtype: enum
   default: qpsk
-  options: [bpsk, qpsk, pi4-dqpsk, 8psk, 16qam, 64qam, 256qam, 16apsk, 32apsk]
+  options: [bpsk, qpsk, pi4-dqpsk, 8psk, 16qam, 64qam, 256qam, 16apsk, 32apsk, oqpsk, gmsk, fsk, nrz]
 - id: sample_rate
   label: Sample rate (Hz)
   dtype: real

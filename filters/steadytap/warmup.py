@@ -1,6 +1,7 @@
 """Loading the kernels, or compiling them, before anyone waits for them.
 
-Kernels choose among the parts at run time, so these few calls cover every configuration.
+Kernels choose among the parts at run time, so these few calls cover every configuration. The library alone loads only
+those that it comes to use.
 """
 
 import numpy as np
@@ -19,6 +20,13 @@ def warm_filters() -> None:
     sent = np.exp(0.5j * np.pi * (np.random.default_rng(0).integers(4, size=1024) + 0.5))
     link = {"sample_rate": 4, "symbol_rate": 1, "training": sent[400:464]}
     steadytap.Filter(algorithm="rgklms", taps=2, receiver=link).process(np.repeat(sent, 4))
+
+
+def warm_modulations() -> None:
+    """OQPSK, GMSK and NRZ share one set of kernels, and FSK has another."""
+    sent = np.sign(np.random.default_rng(0).normal(size=384)).repeat(4)
+    for name, x in (("nrz", sent), ("fsk", np.exp(0.25j * np.pi * np.cumsum(sent)))):
+        steadytap.Filter(receiver={"constellation": name, "sample_rate": 4}).process(x)
 
 
 def warm_identification() -> None:

@@ -14,7 +14,7 @@ from pydantic import SecretStr
 
 from steadytap import __version__
 from steadytap.protocol.wire import VERSION_HEADER
-from steadytap.warmup import warm_filters
+from steadytap.warmup import warm_filters, warm_modulations
 from steadytap_service import telemetry
 from steadytap_service.app import create_app
 from steadytap_service.connections.liveness import keep_alive
@@ -114,6 +114,7 @@ def serve(settings: Settings) -> None:
         context = _prepare(settings, port, cleanup)
         telemetry.log.info("loading kernels; the first start compiles them")
         warm_filters()
+        warm_modulations()
         config = uvicorn.Config(
             create_app(context),
             http="httptools",

@@ -15,6 +15,7 @@ from steadytap_cli.destinations import check_destinations
 _MOST_SAMPLES = 50_000_000
 # The rms of a signal in an integer format, against full scale. Impulses clip there, as in a radio.
 _INTEGER_LEVEL = 0.125
+_ONLY_FOR = {"index": ("fsk",), "bandwidth_time": ("gmsk", "fsk"), "droop": ("nrz",)}
 _SHARE, _DECIBELS = click.FloatRange(0, 1), click.FloatRange(-100, 300)
 
 
@@ -88,7 +89,14 @@ def system(x_file: str, d_file: str | None, samples: int, channel: str, response
 @click.option("--sample-rate", type=float, default=4e6, show_default=True)
 @click.option("--symbol-rate", type=float, default=1e6, show_default=True)
 @click.option("--rolloff", type=float, default=0.35, show_default=True)
-@click.option("--frequency-offset", type=float, help="In Hz. [default: 1% of the symbol rate]")
+@click.option("--index", type=click.FloatRange(0.1, 20), help="The modulation index of fsk. [default: 1]")
+@click.option(
+    "--bandwidth-time", type=click.FloatRange(0.2, 100), help="The Gaussian filter of gmsk and fsk. [default: 0.5]"
+)
+@click.option(
+    "--droop", type=click.FloatRange(0, 0.5), help="The share of nrz that a high-pass filter takes with each symbol."
+)
+@click.option("--frequency-offset", type=float, help="In Hz. [default: 1% of the symbol rate; 0 for nrz]")
 @click.option("--clock-ppm", type=click.FloatRange(-1e5, 1e5), default=50.0, show_default=True)
 @click.option("--snr-db", type=_DECIBELS, default=25.0, show_default=True, help="Es/N0.")
 @click.option(
@@ -114,14 +122,20 @@ def link(file: str, symbols: int, echoes: bool, dc: float, sent: str | None, **o
     """What a radio delivers of a digital link. FILE may be - for standard output."""
     check_destinations([file, sent])
     if options["frequency_offset"] is None:
-        options["frequency_offset"] = options["symbol_rate"] / 100
+        options["frequency_offset"] = options["symbol_rate"] / 100 * (options["constellation"] != "nrz")
+    for name, fitting in _ONLY_FOR.items():
+        if options[name] is None:
+            del options[name]
+        elif options["constellation"] not in fitting:
+            raise click.UsageError(f"--{name.replace('_', '-')} is only for {' and '.join(fitting)}")
     signal = ReceiverConfig(**{name: options.pop(name) for name in ReceiverConfig.model_fields if name in options})
     if symbols * signal.samples_per_symbol > _MOST_SAMPLES:
         raise click.UsageError(f"that makes more than the limit of {_MOST_SAMPLES} samples")
     data = simulation.random_symbols(np.random.default_rng([options["seed"], 1]), symbols, signal.constellation)
     kind, rate, level_db = (options.pop(name) for name in ("impulses", "impulse_rate", "impulse_db"))
-    x = simulation.link(
+    x = simulation.modulated_link(
         data,
+        signal.constellation,
         samples_per_symbol=signal.samples_per_symbol,
         rolloff=signal.rolloff,
         echoes=simulation.ECHOES if echoes else (),

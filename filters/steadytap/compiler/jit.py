@@ -42,7 +42,7 @@ def inline(function: Function) -> Function:
 
 
 def view(function: Function) -> Function:
-    """A function that returns part of an array, which numba allows only where it pastes the function's text in."""
+    """A function that returns part of an array or takes other functions, so that numba must paste its text in."""
     return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
 
 

@@ -7,7 +7,13 @@ Features = Literal["linear", "widely_linear", "reduced_gaussian", "polynomial"]
 Width = Literal["none", "fixed", "cvkw", "amccc", "smccc"]
 Update = Literal["gradient", "normalized", "recursive"]
 Form = Literal["envelope", "split"]
-Constellation = Literal["bpsk", "qpsk", "pi4-dqpsk", "8psk", "16qam", "64qam", "256qam", "16apsk", "32apsk"]
+Constellation = Literal[
+    "bpsk", "qpsk", "pi4-dqpsk", "8psk", "16qam", "64qam", "256qam", "16apsk", "32apsk", "oqpsk", "gmsk", "fsk", "nrz"
+]
+Modulation = Literal["linear", "oqpsk", "gmsk", "fsk", "nrz"]
+
+#: The modulations that are more than a constellation, and the points on which their symbols are given out.
+POINTS_OF: dict[Any, Constellation] = {"oqpsk": "qpsk", "gmsk": "bpsk", "fsk": "bpsk", "nrz": "bpsk"}
 
 BITS_PER_SYMBOL: dict[Constellation, int] = {
     "bpsk": 1,
@@ -19,9 +25,13 @@ BITS_PER_SYMBOL: dict[Constellation, int] = {
     "256qam": 8,
     "16apsk": 4,
     "32apsk": 5,
+    "oqpsk": 2,
+    "gmsk": 1,
+    "fsk": 1,
+    "nrz": 1,
 }
 #: Those whose bits may lie in the changes from one symbol to the next.
-DIFFERENTIAL: tuple[Constellation, ...] = ("bpsk", "qpsk", "pi4-dqpsk", "8psk")
+DIFFERENTIAL: tuple[Constellation, ...] = ("bpsk", "qpsk", "pi4-dqpsk", "8psk", "oqpsk", "gmsk", "fsk", "nrz")
 
 ALGORITHMS: dict[Algorithm, tuple[Features, Width, Update]] = {
     "mccc-cvkw": ("linear", "cvkw", "normalized"),

@@ -25,6 +25,7 @@ MAX_WEIGHTS = 8192
 MAX_LINEAR_WEIGHTS = 65536
 MAX_RECURSIVE_WEIGHTS = 512
 MAX_CHANNELS = 256
+_FEWEST_TAPS = 4
 _PARTS = ("features", "width", "update")
 RETUNABLE = ("step_size", "kernel_width", "forgetting_factor", "frozen")
 
@@ -138,6 +139,19 @@ class FilterConfig(BaseModel):
             raise ValueError(f"max_delay needs delay='auto', but delay is {self.delay}")
         if self.receiver and self.taps > 128:
             raise ValueError(f"taps must be from 1 to 128 symbols with a receiver, not {self.taps}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_equalizer(self) -> Self:
+        modulation = self.receiver.modulation if self.receiver else "linear"
+        if modulation == "fsk":
+            for name, field in FilterConfig.model_fields.items():
+                if name != "receiver" and getattr(self, name) != field.default:
+                    raise ValueError(f"{name} does not apply to fsk, which is received without an equalizer")
+        if modulation != "linear" and self.taps < _FEWEST_TAPS:
+            raise ValueError(f"taps must be at least {_FEWEST_TAPS} for {modulation}, not {self.taps}")
+        if modulation != "linear" and self.update == "recursive":
+            raise ValueError(f"update cannot be recursive for {modulation}, whose equalizer learns on one axis only")
         return self
 
     @model_validator(mode="after")

@@ -1,11 +1,11 @@
 """A receiver's settings."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from steadytap.config.choices import BITS_PER_SYMBOL, DIFFERENTIAL, Constellation
+from steadytap.config.choices import BITS_PER_SYMBOL, DIFFERENTIAL, POINTS_OF, Constellation, Modulation
 from steadytap.config.ranges import Rate, within
 
 MIN_SAMPLES_PER_SYMBOL, MAX_SAMPLES_PER_SYMBOL = 1.5, 2048
@@ -13,6 +13,15 @@ MAX_POINTS = 256
 MAX_LOOKBACK = 16384
 MAX_TRAINING = 16384
 MIN_SYNC_BITS, MAX_SYNC_BITS = 8, 256
+# The settings that mean nothing to a modulation, and what to say about each.
+_FOR_LINEAR = {"training": "give its bits as sync_word", "decision_feedback": "leave it out"}
+_UNSHAPED = _FOR_LINEAR | {"rolloff": "it has no root-raised-cosine pulse"}
+_UNFIT = {
+    "oqpsk": _FOR_LINEAR,
+    "gmsk": _UNSHAPED,
+    "fsk": _UNSHAPED,
+    "nrz": _FOR_LINEAR | {"frequency_offset": "it has no carrier"},
+}
 
 
 def _as_pairs(values: Any) -> Any:
@@ -67,6 +76,10 @@ class ReceiverConfig(BaseModel):
         return self.sample_rate / self.symbol_rate
 
     @property
+    def modulation(self) -> Modulation:
+        return cast(Modulation, self.constellation) if self.constellation in POINTS_OF else "linear"
+
+    @property
     def bits_per_symbol(self) -> int:
         if isinstance(self.constellation, str):
             return BITS_PER_SYMBOL[self.constellation]
@@ -75,6 +88,18 @@ class ReceiverConfig(BaseModel):
     @property
     def needs_bits(self) -> bool:
         return self.soft_bits or self.differential or self.sync_word is not None
+
+    @model_validator(mode="after")
+    def _check_modulation(self) -> Self:
+        for name, advice in _UNFIT.get(self.modulation, {}).items():
+            if getattr(self, name) != ReceiverConfig.model_fields[name].default:
+                raise ValueError(f"{name} does not apply to {self.modulation}: {advice}")
+        if self.modulation != "linear" and self.samples_per_symbol < MIN_SAMPLES_PER_SYMBOL:
+            raise ValueError(
+                f"{self.modulation} needs a sample_rate of at least {MIN_SAMPLES_PER_SYMBOL} times its symbol_rate, "
+                f"not {self.sample_rate:g} and {self.symbol_rate:g}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_bits(self) -> Self:

@@ -5,7 +5,7 @@ from math import ceil
 import numpy as np
 
 from steadytap.adaptive.core import AdaptiveCore
-from steadytap.arrays import Samples
+from steadytap.arrays import Floats, Samples
 from steadytap.compiler.record import new
 from steadytap.config import ReceiverConfig
 from steadytap.config.terms import is_linear
@@ -17,6 +17,7 @@ from steadytap.receiver.bits.state import Bits
 from steadytap.receiver.demodulators.state import CLOCK_RANGE, RUN, cursor_of, new_demodulator
 from steadytap.receiver.frontend.chain import new_front_end
 from steadytap.receiver.modem.alphabet import Alphabet
+from steadytap.receiver.modem.keying import PER_SYMBOL, channel_filter, laurent_filter
 from steadytap.receiver.pipeline import Plan, Stages, Watch
 from steadytap.state.working import Parts
 
@@ -31,23 +32,27 @@ def longest_window(alphabet: Alphabet) -> int:
     return 4096 if len(alphabet.points) <= 4 else 16384
 
 
+def _pulse(settings: ReceiverConfig, per_symbol: int) -> Floats:
+    if settings.modulation == "fsk":
+        # Each lock writes its own into it.
+        return channel_filter(1.0).copy()
+    return laurent_filter() if settings.modulation == "gmsk" else matched_filter(settings.rolloff, per_symbol)
+
+
 def assemble(settings: ReceiverConfig, core: AdaptiveCore, alphabet: Alphabet, training: Samples, bits: Bits) -> Stages:
-    per_symbol, lookback = core.config.inputs_per_output, max(settings.lookback, _LEAST_LOOKBACK + bits.form.reach)
-    cursor, pulse = (
-        cursor_of(core.config.taps, settings.decision_feedback),
-        matched_filter(settings.rolloff, per_symbol),
-    )
+    per_symbol = PER_SYMBOL if settings.modulation == "fsk" else core.config.inputs_per_output
+    cursor, pulse = cursor_of(core.config.taps, settings.decision_feedback), _pulse(settings, per_symbol)
+    lookback = max(settings.lookback, _LEAST_LOOKBACK + bits.form.reach)
     scanned, checked = 2 * SCAN + min(len(training), LONGEST_TEMPLATE), min(len(training), LONGEST_FIT) + RUN
     ahead = RUN + cursor + 2 + (max(scanned, checked) + 16 if len(training) else 0)
     lookahead = ceil(ahead * per_symbol * (1 + CLOCK_RANGE)) + pulse.shape[1] // 2 + 2
     behind = max(longest_window(alphabet), lookback + 2 * RUN) + core.memory.settings.memory + 4 * RUN
-    baseband = new_baseband(
-        per_symbol, settings.rolloff, behind * (1 + CLOCK_RANGE) + (lookahead + pulse.shape[1]) / per_symbol
-    )
+    baseband = new_baseband(per_symbol, pulse, behind * (1 + CLOCK_RANGE) + (lookahead + pulse.shape[1]) / per_symbol)
     queued = 1 << max(lookback + 2 * RUN, AUDITED).bit_length()
     front = new_front_end(settings, per_symbol)
     # The response that explains the samples is linear.
-    clues = front.clues if core.config.width != "none" and is_linear(core.config) else None
+    weighted = core.config.width != "none" and is_linear(core.config) and settings.modulation == "linear"
+    clues = front.clues if weighted else None
     return Stages(
         plan=new(Plan, lookahead=lookahead, lookback=lookback),
         watch=new(Watch),

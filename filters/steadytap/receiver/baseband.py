@@ -1,8 +1,8 @@
 """The baseband: what the front end writes, and what acquisition and the demodulator read.
 
-It has two samples for each nominal symbol (one, if the input has one), and zero frequency is the user's
-`frequency_offset`. It is long enough to go back to the start of a transmission. A position counts its samples from
-the start of the stream, and may lie between two.
+It has two samples for each nominal symbol (one, if the input has one, and eight for FSK), and zero frequency is the
+user's `frequency_offset`. It is long enough to go back to the start of a transmission. A position counts its samples
+from the start of the stream, and may lie between two.
 """
 
 from functools import lru_cache
@@ -28,7 +28,7 @@ Value = Annotated[float, Range(-1e17, 1e17)]
 # The most outputs that one pass through `derotated` gives.
 _PIECE = 64
 # Room for one block of the front end.
-_HEADROOM = 128
+_HEADROOM = 320
 
 
 class Shape(Record):
@@ -58,9 +58,9 @@ def matched_filter(rolloff: float, per_symbol: int) -> Floats:
     return polyphase(lambda t: root_raised_cosine(t, rolloff), min(max(4.2 / rolloff, 12), 48), per_symbol)
 
 
-def new_baseband(per_symbol: int, rolloff: float, symbols: float) -> Baseband:
+def new_baseband(per_symbol: int, matched: Floats, symbols: float) -> Baseband:
     """One that remembers this many symbols."""
-    matched, kept = matched_filter(rolloff, per_symbol), whole_vectors(symbols * per_symbol)
+    kept = whole_vectors(symbols * per_symbol)
     return Baseband(
         shape=new(Shape, per_symbol=per_symbol, kept=kept),
         span=new(Span, first=-kept, filled=kept),
@@ -75,10 +75,14 @@ def _interpolator() -> Floats:
     return polyphase(lambda t: 2 * windowed_sinc(2 * t, 12, 4.0), 12, 2)
 
 
-def unfiltered(baseband: Baseband) -> Baseband:
-    """The same samples, to be read without the matched filter."""
+def through(baseband: Baseband, bank: Floats) -> Baseband:
+    """The same samples, to be read through another filter that is no longer."""
     shared = {name: getattr(baseband, name) for name in ("shape", "span", "samples", "derotated")}
-    return Baseband(**shared, matched=_interpolator())
+    return Baseband(**shared, matched=bank)
+
+
+def unfiltered(baseband: Baseband) -> Baseband:
+    return through(baseband, _interpolator())
 
 
 def rows_between(baseband: Baseband, start: float, stop: float) -> Floats:

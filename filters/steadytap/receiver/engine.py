@@ -13,7 +13,6 @@ from steadytap.compiler.record import Record, new
 from steadytap.config import FilterConfig, ReceiverConfig
 from steadytap.output import Event, Output, receiver_record
 from steadytap.receiver import pipeline
-from steadytap.receiver.acquisition.diagnosis import diagnose
 from steadytap.receiver.assembly import stage_parts
 from steadytap.receiver.control.lock import Lock
 from steadytap.receiver.control.search import is_clipped
@@ -22,7 +21,7 @@ from steadytap.receiver.demodulators.state import CLOCK_RANGE, RUN
 from steadytap.receiver.frontend.chain import lag_of
 from steadytap.receiver.frontend.notch import AGE, FIXED, FREQUENCY
 from steadytap.receiver.frontend.resampler import tune
-from steadytap.receiver.pipeline import LOCKED, SEARCHING, SEQUENCE_MARGIN, run_receiver
+from steadytap.receiver.pipeline import LOCKED, SEARCHING, SEQUENCE_MARGIN
 from steadytap.receiver.saving import is_sound, load_reception, save_reception
 from steadytap.state.errors import require
 from steadytap.state.learnt import Learnt
@@ -51,6 +50,15 @@ class Untold(Record):
     differs: bool  # it may not be the lock that the user knows of
 
 
+def require_real(x: Samples) -> None:
+    """Samples that are not finite are counted as invalid, as for any other modulation."""
+    if x.imag.any() and (complex_at := np.flatnonzero(np.isfinite(x) & (x.imag != 0))).size:
+        raise ValueError(
+            f"nrz takes a real signal, such as an FM receiver's audio, but sample {complex_at[0]} of x has an "
+            "imaginary part; for IQ samples, use fsk or gmsk"
+        )
+
+
 class Receiver:
     def __init__(self, config: FilterConfig, settings: ReceiverConfig) -> None:
         self.core = AdaptiveCore(config)
@@ -74,6 +82,8 @@ class Receiver:
         return self.stages.front.intake.invalid
 
     def process(self, x: Samples, d: Samples | None = None) -> Output:
+        if self._settings.modulation == "nrz":
+            require_real(x)
         return self._tell(self.stages.watch.given, *self._run(x))
 
     def flush(self) -> Output:
@@ -148,7 +158,8 @@ class Receiver:
         return self.core.resume() and is_sound(self.lock) and 0 <= flushed <= self.stages.baseband.shape.kept
 
     def _stage_parts(self) -> Parts:
-        return self.core.parts() | stage_parts(self.stages) | {"standing": self.lock.standing, "untold": self._untold}
+        own = self.lock.family.parts() | {"standing": self.lock.standing, "untold": self._untold}
+        return self.core.parts() | stage_parts(self.stages) | own
 
     def _start_stream(self) -> None:
         """Begin with empty buffers, at the next input and the next output."""
@@ -178,7 +189,7 @@ class Receiver:
         out, done = self._allocate(len(x)), 0
         events: list[Event] = []
         while True:
-            taken, given, request = run_receiver(self.stages, x, out[done:], end)
+            taken, given, request = self.lock.family.run(x, out[done:], end)
             x, done = x[taken:], done + given
             if request == pipeline.OUTPUT_FULL:
                 out = np.concatenate([out, self._allocate(len(x))])
@@ -273,7 +284,7 @@ class Receiver:
         start = round(stages.demodulator.sync.position) - count * signal.per_symbol
         if (stretch := (stages.front.intake.origin, stages.watch.onset, count, age // count)) != self._diagnosis[0]:
             middle = stages.correlator.search.centre * signal.per_symbol
-            diagnosis = diagnose(signal, start, count, middle, self._settings)
+            diagnosis = self.lock.family.diagnose(start, count, middle, self._settings)
             clipped = diagnosis is None and is_clipped(stages)
             self._diagnosis = stretch, "the input is clipped: lower the radio's gain" if clipped else diagnosis
         return self._diagnosis[1]

@@ -5,20 +5,23 @@ same order, however the input is cut, and later ones may steer earlier ones. Wha
 to `control/lock.py` as a request.
 """
 
+from collections.abc import Callable
 from math import log
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from steadytap.adaptive.kernels.state import DIVERGED, NO_EVENT
 from steadytap.arrays import Doubles, Floats, Samples
 from steadytap.compiler.bundle import Bundle
-from steadytap.compiler.jit import inline, kernel, routine
+from steadytap.compiler.jit import inline, kernel, routine, view
 from steadytap.compiler.record import Range, Record
 from steadytap.receiver.acquisition.correlator import Correlator, search_ahead
 from steadytap.receiver.baseband import Baseband, Position, Power
 from steadytap.receiver.bits.stage import give_records
 from steadytap.receiver.bits.state import Bits
 from steadytap.receiver.demodulators.linear import GRAVE_DOUBT, SLIGHT_DOUBT, demodulate, doubt_of, idle
+from steadytap.receiver.demodulators.rails import Rails, demodulate_rails, idle_rails
 from steadytap.receiver.demodulators.state import RUN, Demodulator
+from steadytap.receiver.demodulators.tones import Tones, demodulate_tones, idle_tones
 from steadytap.receiver.frontend.chain import FrontEnd, take_input
 
 SEARCHING, VERIFYING, LOCKED = range(3)
@@ -31,6 +34,11 @@ FIRST_ATTEMPT = 128
 _COASTING_RUNS = 7
 # The evidence at which the power has doubled.
 _ONSET = 12.0
+
+# A demodulator's own memory, and its two ways to make a run: with a hypothesis, and without.
+Own = TypeVar("Own")
+Demodulate = Callable[[Own, Floats, int], tuple[int, float]]
+Idle = Callable[[Own, float, Floats, int], float]
 
 
 class Plan(Record):
@@ -89,17 +97,17 @@ def _watch_for_onset(watch: Watch, power: float, position: float, length: float)
         watch.level += (power - watch.level) / 16
 
 
-@inline
-def _make_run(stages: Stages) -> int:
+@view
+def _make_run(stages: Stages, own: Own, demodulate: Demodulate[Own], idle: Idle[Own]) -> int:
     watch, demodulator, request = stages.watch, stages.demodulator, NO_REQUEST
     position, symbol = demodulator.sync.position, demodulator.sync.step * stages.baseband.shape.per_symbol
     for i in range(RUN):
         stages.places[(watch.made + i) & (len(stages.places) - 1)] = position + i * symbol
     if watch.mode == SEARCHING:
-        power = idle(demodulator, stages.correlator.search.centre, stages.queue, watch.made)
+        power = idle(own, stages.correlator.search.centre, stages.queue, watch.made)
         _watch_for_onset(watch, power, position, RUN * symbol)
     else:
-        vouched, proof = demodulate(demodulator, stages.queue, watch.made)
+        vouched, proof = demodulate(own, stages.queue, watch.made)
         doubt = doubt_of(demodulator)
         watch.vouched = watch.made + vouched if vouched else watch.vouched
         watch.coasted = watch.coasted + 1 if doubt > (SLIGHT_DOUBT if watch.coasted else GRAVE_DOUBT) else 0
@@ -126,9 +134,14 @@ def _give(stages: Stages, out: Floats) -> tuple[int, bool]:
     return count, at_word
 
 
-@kernel
-def run_receiver(stages: Stages, x: Samples, out: Floats, end: float) -> tuple[int, int, int]:
-    """Work until the input ends, or the position `end`. Returns samples taken, outputs given, and a request."""
+@view
+def _run(
+    stages: Stages, own: Own, demodulate: Demodulate[Own], idle: Idle[Own], x: Samples, out: Floats, end: float
+) -> tuple[int, int, int]:
+    """Work until the input ends, or the position `end`. Returns samples taken, outputs given, and a request.
+
+    It is compiled for each demodulator by itself, so that nobody waits for one that they do not use.
+    """
     watch, sync, span, search = stages.watch, stages.demodulator.sync, stages.baseband.span, stages.correlator.search
     taken = given = 0
     while True:
@@ -155,9 +168,24 @@ def run_receiver(stages: Stages, x: Samples, out: Floats, end: float) -> tuple[i
             return taken, given, ENDED
         if sync.position >= watch.due and watch.mode != VERIFYING:
             return taken, given, DUE
-        request = _make_run(stages)
+        request = _make_run(stages, own, demodulate, idle)
         if request != NO_REQUEST:
             return taken, given, request
+
+
+@kernel
+def run_linear(stages: Stages, own: Demodulator, x: Samples, out: Floats, end: float) -> tuple[int, int, int]:
+    return _run(stages, own, demodulate, idle, x, out, end)
+
+
+@kernel
+def run_rails(stages: Stages, own: Rails, x: Samples, out: Floats, end: float) -> tuple[int, int, int]:
+    return _run(stages, own, demodulate_rails, idle_rails, x, out, end)
+
+
+@kernel
+def run_tones(stages: Stages, own: Tones, x: Samples, out: Floats, end: float) -> tuple[int, int, int]:
+    return _run(stages, own, demodulate_tones, idle_tones, x, out, end)
 
 
 @kernel

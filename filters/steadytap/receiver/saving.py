@@ -3,7 +3,7 @@
 Symbols that are held back are not saved. The baseband is, and the state is taken back to the first of them.
 """
 
-from math import pi
+from math import pi, remainder
 
 import numpy as np
 
@@ -126,6 +126,7 @@ def save_reception(
         odd_symbol=loops.odd != (held % 2 == 1),
         spike_share=front.blanker.spikes,
         sample_weights=save_weighting(demodulator.weighting),
+        **lock.family.save(),
         decoding=save_bits(stages.bits, lock.readings, stages.queue, watch.given),
     )
 
@@ -139,11 +140,16 @@ def load_reception(
     samples, kept = saved.baseband[-baseband.shape.kept :], baseband.shape.kept
     baseband.samples[:, kept - len(samples) : kept] = samples.real, samples.imag
     ahead = (saved.symbol_lag - saved.baseband_lag) / stages.front.resampler.rates.ratio
-    require(-4 * RUN < ahead <= len(samples), "receiver.symbol_lag", "lies outside the baseband samples")
+    require(
+        -4 * RUN * lock.signal.per_symbol < ahead <= len(samples),
+        "receiver.symbol_lag",
+        "lies outside the baseband samples",
+    )
     watch.given = watch.settled = watch.start = watch.vouched = counters.outputs - saved.flushed_symbols
     lock.begin_search(watch.given, -ahead if lock.signal.per_symbol > 1 else -round(ahead))
     watch.onset -= min(saved.searched_symbols * lock.signal.per_symbol, int(len(samples) - ahead))
     _load_demodulator(lock, core, settings, saved)
+    lock.family.load(saved)
     if saved.locked:
         _load_lock(lock, saved)
 
@@ -203,7 +209,7 @@ def _load_demodulator(lock: Lock, core: AdaptiveCore, settings: ReceiverConfig, 
     loops.slope = (
         2 * pi * LANES * _cycles(saved.residual_carrier.frequency_hz, symbol_rate, "residual_carrier.frequency_hz", 1)
     )
-    loops.phase = 2 * pi * saved.residual_carrier.phase_cycles + loops.slope * (LANES - 1) / (2 * LANES)
+    loops.phase = 2 * pi * remainder(saved.residual_carrier.phase_cycles, 1) + loops.slope * (LANES - 1) / (2 * LANES)
     loops.curve = np.clip(2 * pi * LANES**2 * saved.carrier_drift_hz_per_s / symbol_rate**2, -1, 1)
     loops.error_power, loops.error_runs = saved.error_power, MER_RUNS if saved.error_power else 0
     demodulator.pace.age = min(core.memory.state.age / (1 + CAUTION * saved.noise_power), 1e9)
@@ -242,7 +248,11 @@ def is_sound(lock: Lock) -> bool:
     stages, per_symbol = lock.stages, lock.signal.per_symbol
     front, watch, span, kept = stages.front, stages.watch, stages.baseband.span, stages.baseband.shape.kept
     sync, search, head = stages.demodulator.sync, stages.correlator.search, span.first + span.filled
-    arrays = [part for name, part in stage_parts(stages).items() if isinstance(part, np.ndarray) and name != "queue"]
+    arrays = [
+        part
+        for name, part in (stage_parts(stages) | lock.family.parts()).items()
+        if isinstance(part, np.ndarray) and name != "queue"
+    ]
     held = np.arange(watch.given, min(watch.made, watch.given + len(stages.places))) % len(stages.places)
     return (
         all((np.abs(array) < _LARGEST_STATE).all() for array in arrays)

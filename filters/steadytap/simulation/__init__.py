@@ -1,6 +1,7 @@
 """Test signals with a known truth and, in `experiments`, the experiments of the two papers."""
 
 from steadytap.simulation.disturbances import Impulses, impulse_noise
+from steadytap.simulation.modulations import modulated_link
 from steadytap.simulation.signals import (
     CHANNEL,
     ECHOES,
@@ -35,6 +36,7 @@ __all__ = [
     "impulse_noise",
     "impulses",
     "link",
+    "modulated_link",
     "ofdm",
     "paper_system",
     "random_symbols",

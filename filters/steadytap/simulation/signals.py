@@ -1,6 +1,8 @@
 """Test signals with a known truth: channels, noise, and what a radio link delivers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -150,12 +152,15 @@ def link(
     timing: float = 0.0,
     impulse_rate: float = 0.0,
     impulse_db: float = 26.0,
+    waveform: Callable[[Doubles], Complexes] | None = None,
+    real: bool = False,
 ) -> Samples:
     """What a radio delivers of `symbols`, at unit signal power and a random phase.
 
     `echoes` are (delay in symbols, gain) beside a direct path, `snr_db` is Es/N0, and `carrier_offset` is in
     cycles a symbol, and grows by `carrier_drift` with each symbol. At one sample a symbol there are no pulses and no
-    clock, and delays are rounded.
+    clock, and delays are rounded. A `waveform` gives the signal at any times, in place of the pulses. A `real` link
+    has no carrier.
     """
     rng = np.random.default_rng(seed)
     count = int(len(symbols) * samples_per_symbol)
@@ -163,16 +168,19 @@ def link(
         signal = symbols + sum(gain * np.pad(symbols, (round(delay), 0))[:count] for delay, gain in echoes)
     else:
         times = np.arange(count) * (1 + clock_ppm / 1e6) / samples_per_symbol - timing
-        signal = shape_pulses(symbols, times, rolloff)
+        waveform = waveform or partial(shape_pulses, symbols, rolloff=rolloff)
+        signal = waveform(times)
         for delay, gain in echoes:
-            signal += gain * shape_pulses(symbols, times - delay, rolloff)
+            signal += (gain.real if real else gain) * waveform(times - delay)
     # Silence between packets does not count towards the signal's power.
     signal /= np.sqrt(np.sum(np.abs(signal) ** 2) / (np.count_nonzero(symbols) * samples_per_symbol))
-    signal *= np.exp(2j * np.pi * (rng.random() + carrier_offset / samples_per_symbol * np.arange(count)))
-    if carrier_drift:
+    if not real:
+        signal *= np.exp(2j * np.pi * (rng.random() + carrier_offset / samples_per_symbol * np.arange(count)))
+    if carrier_drift and not real:
         signal *= np.exp(1j * np.pi * carrier_drift * (np.arange(count) / samples_per_symbol) ** 2)
     signal += gaussian(rng, count, np.sqrt(samples_per_symbol / 10 ** (snr_db / 10)))
-    return (signal + impulses(rng, count, impulse_rate, 10 ** (impulse_db / 20))).astype(np.complex64)
+    signal += impulses(rng, count, impulse_rate, 10 ** (impulse_db / 20))
+    return (signal.real if real else signal).astype(np.complex64)
 
 
 def ofdm(rng: Generator, count: int, oversampling: int = 4, carriers: int = 256) -> Complexes:

@@ -192,6 +192,28 @@ class Decoding(Section):
     frames_are_steady: bool
 
 
+class Restoration(Section):
+    """OQPSK, GMSK and NRZ: what is done to the equalizer's real output, whose levels are 1 and -1."""
+
+    main_path: Annotated[float, Field(ge=0.05, le=8)]  # the symbols' amplitude at the matched filter's output
+    droop: Annotated[float, Field(ge=0, le=0.3)]  # NRZ: the share that a high-pass filter takes with each symbol
+    droop_memory: Annotated[float, Field(ge=-1e3, le=1e3)]  # the leaky sum of decisions that it multiplies
+    # The shares of the errors one and two levels away that are taken off each level.
+    near_share: Annotated[float, Field(ge=-0.6, le=0.6)]
+    far_share: Annotated[float, Field(ge=-0.6, le=0.6)]
+
+
+class Keying(Section):
+    """FSK's waveform. Its centre is the carrier."""
+
+    index: Annotated[float, Field(ge=0.25, le=5.5)]
+    bandwidth_time: Annotated[float, Field(ge=0.2, le=8)]
+    # The mean square change from one symbol's match to the next: of its size over their mean, and of its phase.
+    size_scatter: Annotated[float, Field(ge=0, le=4)]
+    phase_scatter: Annotated[float, Field(ge=0, le=4)]
+    scale: Annotated[float, Field(ge=0.1, le=1e3)]  # from the detector's output to levels of 1
+
+
 class Reception(Section):
     """A receiver, as this chain. A lag counts input samples back from the next one to come.
 
@@ -203,7 +225,7 @@ class Reception(Section):
 
     # The samples not yet given out, with some before them. The two stretches overlap.
     input: Signal  # the latest input samples
-    baseband: Signal  # two for each nominal symbol; one, if the input has one
+    baseband: Signal  # two for each nominal symbol; one, if the input has one; eight for FSK
     baseband_lag: Annotated[float, Field(ge=0, le=1e9)]  # of the sample that would follow the last of `baseband`
     symbol_lag: Annotated[float, Field(ge=0, le=1e9)]  # of the centre of the next symbol
     flushed_symbols: Count  # from that one on, how many a flush has already given out
@@ -222,7 +244,7 @@ class Reception(Section):
     notches: list[Notch]
 
     carrier: Oscillator  # at the next symbol
-    residual_carrier: Oscillator  # at the next symbol
+    residual_carrier: Oscillator  # at the next symbol; for NRZ its phase, in radians, is the DC of the levels
     carrier_drift_hz_per_s: Annotated[float, Field(ge=-1e30, le=1e30)]
     symbols_behind_carrier: Amount
     clock_offset_ppm: Annotated[float, Field(ge=-1e5, le=1e5)]
@@ -241,10 +263,12 @@ class Reception(Section):
     output_turn_cycles: Annotated[float, Field(ge=-2, le=2)]  # by which that sequence has turned the symbols
     mirrored: bool  # it showed an inverted spectrum
     training_index: Annotated[int | None, Field(ge=-1024, le=1 << 20)]  # of the next symbol, in or just before it
-    odd_symbol: bool  # pi/4-DQPSK: the next symbol is on the turned points
+    odd_symbol: bool  # pi/4-DQPSK and GMSK: the next symbol is on the turned points
     decoding: Decoding | None = None
     sample_weights: SampleWeights | None = None
     spike_share: Annotated[float, Field(ge=0, le=1)] = 0.0  # of the input samples, lately
+    restoration: Restoration | None = None
+    keying: Keying | None = None
 
 
 class Learnt(Section):

@@ -87,7 +87,7 @@ def try_lock(stretch: Stretch, trial: Trial) -> Lock | None:
     receiver = Filter(receiver={"constellation": trial.constellation, "lookback": MAX_LOOKBACK // 2, **rates})
     outputs, readings = [], list[dict[str, Any]]()
     steps = max(round(len(stretch.samples) / per_symbol / _STEP_SYMBOLS), 8)
-    for part in np.array_split(stretch.samples, steps):
+    for part in np.array_split(stretch.samples.real if trial.constellation == "nrz" else stretch.samples, steps):
         outputs.append(receiver.process(part))
         if receiver.status == "locked":
             readings.append(receiver.metrics)

@@ -54,6 +54,8 @@ class Attempt(NamedTuple):
     fit: Fit | None = None
     #: Whether the spectrum may hold a strong line.
     peaked: bool = True
+    #: Why a fit was refused, for the diagnosis: in words, or as how many times slower the symbols are.
+    note: str | int | None = None
 
 
 def surplus_of(fit: Fit) -> float:

@@ -13,7 +13,7 @@ from steadytap.receiver.acquisition.statistics import strip_modulation
 from steadytap.receiver.modem.alphabet import WIDEST_RADIUS, Alphabet
 
 # In cycles a symbol, for each symbol: 190 Hz a second at 1,200 Bd.
-_FASTEST_DRIFT = 1.3e-4
+FASTEST_DRIFT = 1.3e-4
 _MOST_DRIFTS = 12
 # The log-likelihood ratio, beyond what the search explains, at which a line is worth following up.
 _SEEN = 3.0
@@ -30,7 +30,7 @@ class Carrier(NamedTuple):
 
 
 @lru_cache(maxsize=4)
-def _chirps(count: int, reach: int) -> Samples:
+def chirps(count: int, reach: int) -> Samples:
     """Drifts in steps of `2 / count^2`, which leave at most an eighth of a cycle at the ends."""
     squares = ((np.arange(count) - (count - 1) / 2) / count) ** 2
     chirps: Samples = np.exp(-2j * pi * np.arange(-reach, reach + 1)[:, None] * squares).astype(np.complex64)
@@ -50,8 +50,8 @@ def find_carriers(symbols: Samples, gain: float, alphabet: Alphabet, noise: floa
     spectrum, drift, searched = np.abs(np.fft.fft(tone, size)), 0.0, count
     # A line with most of the tone's power in it is not smeared.
     if (steady := float(spectrum.max()) ** 2 / energy) < 0.4 * count:
-        reach = min(int(_FASTEST_DRIFT * harmonic * count**2 / 2) + 1, _MOST_DRIFTS)
-        spectra = np.abs(np.fft.fft(tone * _chirps(count, reach), size))
+        reach = min(int(FASTEST_DRIFT * harmonic * count**2 / 2) + 1, _MOST_DRIFTS)
+        spectra = np.abs(np.fft.fft(tone * chirps(count, reach), size))
         best = int(spectra.argmax()) // size
         if float(spectra[best].max()) ** 2 / energy > steady + log(2 * reach):
             spectrum, drift, searched = spectra[best], 2 * (best - reach) / count**2 / harmonic, count * 2 * reach

@@ -49,7 +49,7 @@ class Sums(NamedTuple):
     flatness: float
 
 
-def _shrunk(estimate: float, variance: float, doubt: float) -> float:
+def shrunk(estimate: float, variance: float, doubt: float) -> float:
     """Zero well below `doubt` standard deviations, and the estimate well above."""
     return estimate**5 / (estimate**4 + (doubt**2 * variance) ** 2 + 1e-200)
 
@@ -139,7 +139,7 @@ class Fit:
         count, sums = self.count, self.sums
         slope = max(self.trusted / count * self.point_power, 0.1) * self._soft_slope(0)
         flat, line, parabola = slope * count, slope * count**3 / 12, slope * count**5 / 720
-        curve = _shrunk(self.curve + sums.lead_curve / parabola, self.noise / (2 * parabola), 3) - self.curve
+        curve = shrunk(self.curve + sums.lead_curve / parabola, self.noise / (2 * parabola), 3) - self.curve
         self.phase, self.slope = self.phase + sums.lead / flat, self.slope + sums.lead_line / line
         self.curve += curve
         if count >= _WANDERING and self.noise < self.alphabet.open_noise:
@@ -160,7 +160,7 @@ class Fit:
             return False
         # Most clocks are nearer to their nominal rate than a short stretch can measure.
         excess = 1 / reading.step - 1
-        excess = _shrunk(excess + (sums.late_line - centre * sums.late) / (slope * spread), variance / spread, 3)
+        excess = shrunk(excess + (sums.late_line - centre * sums.late) / (slope * spread), variance / spread, 3)
         # An equalizer has taken up the constant part, and would have to give it back.
         slip, late = excess + 1 - 1 / reading.step, 0.0 if self.is_equalized else sums.late / (slope * mass)
         if abs(late) + abs(slip) * self.count / 2 < _SLIGHT_TIMING and not self.is_equalized:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steadytap.analysis.spectra import strongest_line
-from steadytap.arrays import Doubles, Samples
+from steadytap.arrays import Doubles, Floats, Samples
 from steadytap.receiver.acquisition.reading import powers_of
 from steadytap.receiver.baseband import Baseband, joined, rows_between
 from steadytap.receiver.frontend.blanker import BLOCK_SYMBOLS
@@ -72,6 +72,12 @@ def strip_tones(baseband: Baseband, start: float, since: float, most: int, dc: f
         tones.append(measure_tone(baseband, start, near, 2 / len(samples), dc)[0])
         subtract(baseband, tones[-1], since)
     return tones
+
+
+def has_ended(tone: Tone, latest: Floats) -> bool:
+    """Whether these samples, from which it has not been taken out, lack the tone. So it is with a packet's lead-in."""
+    left = np.mean(joined(latest) * np.exp(-2j * pi * tone.frequency * np.arange(latest.shape[1])))
+    return bool(abs(left) < abs(tone.amplitude) / 2)
 
 
 def engage(notches: Doubles, baseband: Baseband, tone: Tone) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from steadytap.arrays import Complexes, Floats, Samples
+from steadytap.config.choices import Modulation
 from steadytap.receiver.baseband import Baseband, read
 from steadytap.receiver.demodulators.state import CLOCK_RANGE
 from steadytap.receiver.modem.alphabet import Alphabet
@@ -21,6 +22,7 @@ class Signal(NamedTuple):
     taps: int
     cursor: int
     feedback: bool
+    modulation: Modulation
 
     @property
     def main_tap(self) -> int:

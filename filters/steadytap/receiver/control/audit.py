@@ -58,12 +58,13 @@ def _notch_leftover(stages: Stages, errors: Samples) -> None:
         refill_line(stages.demodulator)
 
 
-def audit(stages: Stages) -> None:
+def audit(stages: Stages, leaves_tones: bool) -> None:
+    """`leaves_tones` says whether a tone in the input is a tone in the errors."""
     watch, demodulator, per_symbol = stages.watch, stages.demodulator, stages.baseband.shape.per_symbol
     carrier, rates, age = carrier_of(stages), stages.front.resampler.rates, watch.made - watch.start
     if abs(carrier - stages.correlator.search.centre * per_symbol) > _COMFORTABLE_OFFSET:
         centre_passband(stages, carrier)
-    if age >= _FIRST_AUDIT and watch.vouched == watch.made:
+    if leaves_tones and age >= _FIRST_AUDIT and watch.vouched == watch.made:
         records = stages.queue[np.arange(watch.made - min(age, AUDITED), watch.made) % len(stages.queue)]
         symbols, errors = records[:, :4].copy().view(np.complex64).T
         still = abs(carrier + rates.nominal_frequency * rates.ratio * per_symbol) < _STILL_CARRIER

@@ -1,5 +1,7 @@
 """Starting the demodulator from what an acquisition has found."""
 
+from math import remainder
+
 import numpy as np
 
 from steadytap.adaptive.core import AdaptiveCore, feature_channels
@@ -61,7 +63,7 @@ def _align_frozen(core: AdaptiveCore, forward: Complexes, reading: Reading) -> t
 def start_loops(
     demodulator: Demodulator, noise: float, carrier_symbols: float, clock_symbols: float, rate_symbols: float
 ) -> None:
-    """Set the loops going as if from fits to this many symbols. `sync`, the carrier and the taps must be in place."""
+    """Set the loops going as if from fits to this many symbols. `sync` and the taps must be in place."""
     loops = demodulator.loops
     start_tracker(demodulator.carrier, carrier_symbols / LANES, carrier_symbols / LANES)
     start_tracker(demodulator.clock, clock_symbols / RUN, rate_symbols / RUN)
@@ -72,12 +74,20 @@ def start_loops(
     demodulator.doubts[:] = demodulator.work[:KNOWN] = demodulator.moves[2:] = demodulator.pace.path = 0
     demodulator.moves[:2] = demodulator.core.weights
     start_weighting(demodulator.weighting, noise)
-    refill_line(demodulator)
+
+
+def start_reading(demodulator: Demodulator, reading: Reading, fit: Fit) -> None:
+    """Go on with this reading, and loops that rest on the fit."""
+    sync, loops, noise = demodulator.sync, demodulator.loops, min(fit.fresh_noise, 8.0)
+    sync.position, sync.step, sync.gain = reading.position, reading.step, reading.gain
+    sync.frequency, sync.phase = reading.frequency, reading.phase % 1
+    loops.error_power, loops.error_runs = noise, 1
+    start_loops(demodulator, noise, fit.count, fit.count, max(fit.count, _GOOD_CLOCK))
 
 
 def hand_over(demodulator: Demodulator, core: AdaptiveCore, mix: Complexes, fit: Fit, start: int) -> None:
     """Go on from symbol `start` of the fit's stretch."""
-    signal, sync, loops, noise = fit.reading.signal, demodulator.sync, demodulator.loops, min(fit.fresh_noise, 8.0)
+    signal, loops, noise = fit.reading.signal, demodulator.loops, min(fit.fresh_noise, 8.0)
     reading, (phase, slope, curve) = fit.reading.later(start), fit.carrier_at(start + (LANES - 1) / 2)
     forward, feedback = np.zeros(signal.taps * signal.per_symbol, np.complex128), np.zeros(signal.taps, np.complex128)
     scale = fit.gain / (1 + noise)
@@ -90,8 +100,7 @@ def hand_over(demodulator: Demodulator, core: AdaptiveCore, mix: Complexes, fit:
     demodulator.pace.age = fit.count * (1 if fit.is_equalized else _NO_ECHO)
     core.restart_from(samples=int(demodulator.pace.age), error_rms=noise**0.5)
     core.feedback_line[:] = 0
-    sync.position, sync.step, sync.gain = reading.position, reading.step, reading.gain
-    sync.frequency, sync.phase = reading.frequency, reading.phase % 1
-    loops.phase, loops.slope, loops.curve = phase % (2 * np.pi), slope * LANES, curve * LANES**2
-    loops.error_power, loops.error_runs, loops.odd = noise, 1, start % 2 == 1
-    start_loops(demodulator, noise, fit.count, fit.count, max(fit.count, _GOOD_CLOCK))
+    loops.phase, loops.slope, loops.curve = remainder(phase, 2 * np.pi), slope * LANES, curve * LANES**2
+    loops.odd = start % 2 == 1
+    start_reading(demodulator, reading, fit)
+    refill_line(demodulator)

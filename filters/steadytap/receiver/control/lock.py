@@ -27,10 +27,11 @@ from steadytap.receiver.acquisition.fitting import Fit
 from steadytap.receiver.acquisition.reading import Reading, Signal
 from steadytap.receiver.assembly import assemble, demodulator_parts
 from steadytap.receiver.baseband import Position, unfiltered
-from steadytap.receiver.bits.coding import linear_coding
+from steadytap.receiver.bits.coding import linear_coding, offset_coding
 from steadytap.receiver.bits.state import begin_lock, end_lock, is_resolved, new_bits, readings_of
 from steadytap.receiver.control.audit import audit, carrier_of, centre_passband
-from steadytap.receiver.control.handover import hand_over, identity_mix, set_equalizer
+from steadytap.receiver.control.families import family_of
+from steadytap.receiver.control.handover import identity_mix, set_equalizer
 from steadytap.receiver.control.search import search
 from steadytap.receiver.demodulators.state import CLOCK_RANGE, RUN
 from steadytap.receiver.modem.alphabet import alphabet_of
@@ -58,7 +59,11 @@ class Lock:
         self._core, self._settings, self._mix = core, settings, identity_mix(core)
         self.alphabet = alphabet = alphabet_of(settings.constellation)
         training, self.grid = alphabet.fit_training(settings.training) if settings.training else (np.zeros(0), 0.0)
-        coding = linear_coding(settings.constellation, settings.differential, alphabet.ambiguity)
+        coding = (
+            offset_coding(settings.differential)
+            if settings.modulation == "oqpsk"
+            else linear_coding(settings.constellation, settings.differential, alphabet.ambiguity)
+        )
         self.readings, bits = readings_of(coding, settings), new_bits(coding, settings, self.grid)
         self.stages = stages = assemble(settings, core, alphabet, training.astype(np.complex64), bits)
         self.standing = new(Standing)
@@ -71,9 +76,19 @@ class Lock:
         )
         baseband, feedback = stages.baseband, settings.decision_feedback
         self.signal = Signal(
-            baseband, unfiltered(baseband), per_symbol, alphabet, settings.rolloff, taps, cursor, feedback
+            baseband,
+            unfiltered(baseband),
+            per_symbol,
+            alphabet,
+            settings.rolloff,
+            taps,
+            cursor,
+            feedback,
+            settings.modulation,
         )
-        passthrough = np.eye(1, taps * per_symbol, self.signal.main_tap, np.complex128)[0]
+        self.family = family_of(stages, self.signal, core, self._mix)
+        inputs = core.config.inputs_per_output
+        passthrough = np.eye(1, taps * inputs, (taps - cursor) * inputs - 1, np.complex128)[0]
         set_equalizer(core, self._mix, passthrough, np.zeros(0, np.complex128))
         core.restart_from(samples=0, error_rms=1.0)
 
@@ -88,13 +103,13 @@ class Lock:
             return sync.position + (index - watch.made) * sync.step * self.signal.per_symbol
         return float(self.stages.places[index % len(self.stages.places)])
 
-    def offsets(self) -> dict[str, float]:
-        ambiguous = not (self.standing.resolved or is_resolved(self.stages.bits)) and self.alphabet.ambiguity > 1
+    def offsets(self) -> dict[str, Any]:
+        ambiguous = not (self.standing.resolved or is_resolved(self.stages.bits)) and self.family.is_ambiguous
         return {
             "carrier_offset_hz": carrier_of(self.stages) * self._settings.symbol_rate,
             "clock_offset_ppm": 1e6 * (1 / self.stages.demodulator.sync.step - 1),
             "phase_ambiguity_degrees": 360 / self.alphabet.ambiguity if ambiguous else 0.0,
-        }
+        } | self.family.metrics()
 
     def event(self, kind: EventType, index: int, **details: Any) -> Event:
         if kind == "lock":
@@ -114,7 +129,7 @@ class Lock:
             return [self._core.divergence_event(place.input_index, place.output_index)]
         if request == pipeline.DUE and stages.watch.mode == LOCKED:
             stages.watch.suspect &= stages.watch.vouched < stages.watch.made
-            audit(stages)
+            audit(stages, self.family.leaves_tones)
             return []
         if request == pipeline.DUE:
             return self._attempt()
@@ -153,7 +168,7 @@ class Lock:
         faded = self.stages.demodulator.sync.gain > _FADED * self.stages.demodulator.loops.steady_gain
         self.begin_search(end, self.position_of(end))
         # The next signal will announce itself by its power, unless it is weak, and then it needs more symbols anyway.
-        watch.due += 3 * faded * FIRST_ATTEMPT * self.signal.per_symbol
+        watch.due += 3 * (faded and not self.family.stride) * FIRST_ATTEMPT * self.signal.per_symbol
         if abs(carrier_of(self.stages)) <= _SEARCH_REACH:
             centre_passband(self.stages, 0.0)
         return [event]
@@ -162,7 +177,7 @@ class Lock:
         watch, per_symbol = self.stages.watch, self.signal.per_symbol
         if self.stages.demodulator.sync.position > self.standing.lost_at + _PATIENCE * per_symbol:
             centre_passband(self.stages, 0.0)
-        attempt = search(self.stages, self.signal, self._settings.symbol_rate, self.standing.ended_clipped)
+        attempt = search(self.family, self._settings.symbol_rate, self.standing.ended_clipped)
         if not (fit := attempt.fit):
             return []
         if self.signal.feedback:
@@ -188,7 +203,7 @@ class Lock:
         gone = max(round((self.position_of(index) - fit.reading.position) / fit.reading.symbol), 0) * (
             index == watch.settled
         )
-        hand_over(stages.demodulator, self._core, self._mix, fit, gone)
+        self.family.take_over(fit, gone)
         watch.mode, watch.coasted, watch.suspect = VERIFYING, 0, False
         watch.made = watch.start = watch.vouched = min(index, watch.made)
         self._forget_sequence(stages.demodulator.sync.position)
@@ -199,7 +214,7 @@ class Lock:
         watch.mode, watch.start = LOCKED, max(watch.start, watch.settled)
         watch.settled = watch.start
         begin_lock(self.stages.bits, watch.start)
-        audit(self.stages)
+        audit(self.stages, self.family.leaves_tones)
         return [self.event("lock", watch.start)]
 
     def _expect(self, at: int, turn: float, mirrored: bool, position: float, error_power: float) -> Event:

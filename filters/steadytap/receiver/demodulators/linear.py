@@ -61,7 +61,7 @@ DECISION_SLOPE, _SHAPE_SLOPE = 1.8, 1.1
 # In strong noise the decisions know little more than the shape does, and it gets up to half.
 _SHAPE_SHARE, _POWER_SHARE = 0.1, 0.015
 # In symbols: a jump of the timing that counts as a slip, and the jitter that the clock may have.
-_TIMING_SLIP, _TIMING_JITTER = 0.25, 0.05
+_TIMING_SLIP, TIMING_JITTER = 0.25, 0.05
 # The residual carrier goes to the NCO beyond this, in cycles a symbol. It then costs the matched filter -50 dB.
 _RESIDUAL_REACH = 0.002
 _LEAST_SAY = 2.5
@@ -245,13 +245,13 @@ def weigh_timing(demodulator: Demodulator, late: float, least: float) -> None:
 
 
 @inline
-def steer_clock(demodulator: Demodulator, late: float, least: float) -> None:
+def steer_clock(demodulator: Demodulator, late: float, least: float, jitter: float) -> None:
     loops, sync, late, variance = demodulator.loops, demodulator.sync, clamp(late, -4.0, 4.0), inf
     if not is_upset(demodulator):
         loops.timing_scatter = variance = max(
             loops.timing_scatter + (late * late - loops.timing_scatter) / 32, least, 1e-9
         )
-    shift, stretch, _ = follow(demodulator.clock, -late, variance, _TIMING_JITTER)
+    shift, stretch, _ = follow(demodulator.clock, -late, variance, jitter)
     shift = demodulator.baseband.shape.per_symbol * clamp(shift - stretch / 2, -0.5, 0.5)
     sync.position, sync.phase = sync.position + shift, sync.phase + shift * sync.frequency
     sync.step = clamp(sync.step + stretch / RUN, 1 - CLOCK_RANGE, 1 + CLOCK_RANGE)
@@ -269,7 +269,7 @@ def _follow_clock(demodulator: Demodulator, by_shape: float, slope: float) -> No
     least = loops.noise / (RUN * DECISION_SLOPE**2 * slope)
     weigh_timing(demodulator, late, least)
     share = min(_SHAPE_SHARE + loops.noise / 2, 0.5)
-    steer_clock(demodulator, late + share * (by_shape * (1 + loops.noise) / _SHAPE_SLOPE - late), least)
+    steer_clock(demodulator, late + share * (by_shape * (1 + loops.noise) / _SHAPE_SLOPE - late), least, TIMING_JITTER)
 
 
 @inline

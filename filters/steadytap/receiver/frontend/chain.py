@@ -22,6 +22,8 @@ class Blocks(Record):
     size: int
     blanking: bool
     mending: float  # the share of each neighbour in a blanked sample's replacement
+    centring: bool  # DC is taken out, whatever it is
+    balancing: bool
 
 
 class Intake(Record):
@@ -49,7 +51,13 @@ def new_front_end(settings: ReceiverConfig, per_symbol: int) -> FrontEnd:
     resampler = new_resampler(settings.samples_per_symbol, per_symbol, frequency, size)
     return FrontEnd(
         blocks=new(
-            Blocks, size=size, blanking=settings.blanking, mending=0.5 if settings.samples_per_symbol >= 2 else 0
+            Blocks,
+            size=size,
+            blanking=settings.blanking,
+            mending=0.5 if settings.samples_per_symbol >= 2 else 0,
+            centring=settings.modulation == "nrz",
+            # Frequency keying is not circular, so it would pass for an imbalance.
+            balancing=settings.modulation in ("linear", "oqpsk"),
         ),
         intake=new(Intake),
         blanker=new(Blanker, kurtosis=2),
@@ -84,9 +92,13 @@ def _treat_block(front: FrontEnd, baseband: Baseband) -> None:
         ratio = resampler.rates.ratio
         position = baseband.span.first + baseband.span.filled + (first // 2 + 1 - resampler.tuning.time) / ratio
         gather_clues(front.clues, samples, first, front.powers, (centre_of(front.blanker), onward), (position, ratio))
-    restore_balance(front.balance, samples, first, size, centre_of(front.blanker))
+    if front.blocks.balancing:
+        restore_balance(front.balance, samples, first, size, centre_of(front.blanker))
     make_room(baseband)
     count = resample(resampler, samples, baseband)
+    if front.blocks.centring:
+        for i in range(baseband.span.filled - count, baseband.span.filled):
+            baseband.samples[0, i] -= front.blanker.centre_real
     for row in range(NOTCHES):
         if front.notches[row, AGE] > 0:
             cancel_tone(front.notches[row], baseband.samples, baseband.span.filled - count, count, resampler.mixed)

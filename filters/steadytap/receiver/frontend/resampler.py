@@ -44,7 +44,11 @@ class Resampler(Bundle):
 
 
 @lru_cache(maxsize=16)
-def _lowpass(samples_per_symbol: float) -> Floats:
+def _lowpass(samples_per_symbol: float, per_symbol: int) -> Floats:
+    """Its symbols are two samples of the baseband."""
+    if per_symbol > 2:
+        # At exactly one sample a symbol, `polyphase` would not interpolate.
+        samples_per_symbol = samples_per_symbol * 2 / per_symbol * (1 - 1e-12 * (2 * samples_per_symbol == per_symbol))
     width, symbols = (2.0, _SYMBOLS) if samples_per_symbol >= 2 else (samples_per_symbol, _SHARP_SYMBOLS)
     return polyphase(
         lambda t: width * windowed_sinc(width * t, width * symbols / 2, _BETA), symbols, samples_per_symbol
@@ -52,7 +56,7 @@ def _lowpass(samples_per_symbol: float) -> Floats:
 
 
 def new_resampler(samples_per_symbol: float, per_symbol: int, frequency: float, block: int) -> Resampler:
-    lowpass = _lowpass(samples_per_symbol)
+    lowpass = _lowpass(samples_per_symbol, per_symbol)
     resampler = Resampler(
         rates=new(Rates, nominal_frequency=frequency, ratio=samples_per_symbol / per_symbol),
         tuning=new(Tuning),

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steadytap.arrays import Complexes
-from steadytap.config.choices import Constellation
+from steadytap.config.choices import POINTS_OF, Constellation
 from steadytap.config.receiver import Pairs
 
 # Points along each axis of the square constellations.
@@ -37,6 +37,7 @@ def points_of(constellation: Constellation | Pairs) -> Complexes:
     """The points that one symbol may take. `pi4-dqpsk` turns these by 45 degrees at every other symbol."""
     if not isinstance(constellation, str):
         return unit_power(np.unique(to_complex(constellation)))
+    constellation = POINTS_OF.get(constellation, constellation)
     if constellation == "bpsk":
         return np.array([-1, 1], np.complex128)
     if rings := _RINGS.get(constellation):
@@ -54,7 +55,7 @@ def labelled_points(constellation: Constellation | Pairs) -> Complexes:
     if not isinstance(constellation, str):
         return unit_power(to_complex(constellation))
     points = points_of(constellation)
-    if side := GRID_SIDES.get(constellation):
+    if side := GRID_SIDES.get(POINTS_OF.get(constellation, constellation)):
         return points[(side * gray(np.arange(side))[:, None] + gray(np.arange(side))).ravel().argsort()]
     if rings := _RINGS.get(constellation):
         return points[np.argsort([label for _, _, labels in rings for label in labels])]
