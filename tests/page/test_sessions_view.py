@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from steadytap import Filter, FilterConfig, ReceiverConfig
+from steadytap import Filter, FilterConfig, ReceiverConfig, simulation
 from steadytap.config.choices import Constellation
 from tests.commands.running import LINK, run
 from tests.page.browsing import (
@@ -219,3 +219,14 @@ def test_a_downloaded_snapshot_makes_a_session_with_the_same_state(page, client)
     chooser.set_input_files(file_of('a "good" one.json', present))
     assert client.snapshot(other_session(page, session)) == client.snapshot(session)
     expect(page.locator("#session-name")).to_have_text('a "good" one')
+
+
+def test_fsk_shows_its_index_and_no_equalizer(page, client):
+    rng = np.random.default_rng(0)
+    phase = np.cumsum(np.repeat(rng.choice([-1, 1], 3000), 8)) * np.pi / 8
+    session = open_session(page, client, receiver={"constellation": "fsk", "sample_rate": 8e3, "symbol_rate": 1e3})
+    with client.stream(session) as writer:
+        writer.process(np.exp(1j * phase) + simulation.gaussian(rng, len(phase), 0.1))
+    expect(figure(page, "Modulation index")).to_have_text(re.compile(r"0\.9|1\.0"))
+    expect(page.locator("#live figcaption:visible")).to_have_count(4)
+    expect(page.locator("#retune-form")).to_be_hidden()

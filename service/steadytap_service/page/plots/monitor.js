@@ -37,11 +37,12 @@ function figuresOf(frame) {
     Delay: metrics.delay === null && !receiver ? "not found" : unlessZero(metrics.delay, samples),
     "Held back": unlessZero(metrics.held, samples),
     "Carrier offset":
-      inLock(() => withPrefix(metrics.carrier_offset_hz, "Hz")) ??
+      inLock(() => withPrefix(Math.round(10 * metrics.carrier_offset_hz) / 10, "Hz")) ??
       unlessZero(metrics.carrier_offset, (offset) => `${digits(offset)} cycles/sample`),
     "Clock offset":
       inLock(() => `${Math.round(metrics.clock_offset_ppm)} ppm`) ??
       unlessZero(metrics.clock_offset_ppm, (offset) => `${digits(offset)} ppm`),
+    "Modulation index": inLock(() => metrics.modulation_index?.toFixed(2)),
     Blanked: count(metrics.blanked),
     Rejected: count(metrics.rejected),
     Invalid: count(metrics.invalid),

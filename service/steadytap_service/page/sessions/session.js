@@ -26,7 +26,8 @@ function showDetail(detail) {
   if (!shown) monitor.watch(id, onWatch);
   [shown, isOutdated] = [{ ...detail, ...config }, false];
   byId("session").dataset.condition = "sound";
-  byId("session-name").textContent = name || config.algorithm;
+  byId("session-name").textContent = name || (config.receiver ? "Receiver" : config.algorithm);
+  byId("session").classList.toggle("has-no-equalizer", config.receiver?.constellation === "fsk");
   byId("session-id").textContent = id;
   byId("freeze").textContent = config.frozen ? "Unfreeze" : "Freeze";
   showText(byId("session-problem"), null);
