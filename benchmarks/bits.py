@@ -72,6 +72,19 @@ def _linear(name: Constellation, theory: Callable[[float], float] | None = None,
     return Modulation({"constellation": name, **settings}, send, theory or partial(_nearest_point_errors, name))
 
 
+def _other(name: Constellation, theory: Callable[[float], float], **options: float) -> Modulation:
+    def send(bits: Bits, snr_db: float) -> Samples:
+        link: dict[str, Any] = {"echoes": (), "snr_db": snr_db, "timing": 0.3, **options}
+        return simulation.modulated_link(simulation.symbols_of(bits, name), name, **link)
+
+    return Modulation({"constellation": name}, send, theory)
+
+
+def orthogonal_errors(eb_db: float) -> float:
+    """Of two orthogonal tones, each detected by its energy."""
+    return float(np.exp(-(10 ** (eb_db / 10)) / 2) / 2)
+
+
 MODULATIONS = {
     "BPSK": _linear("bpsk", antipodal_errors),
     "QPSK": _linear("qpsk", antipodal_errors),
@@ -83,6 +96,11 @@ MODULATIONS = {
     "32APSK": _linear("32apsk"),
     "64-QAM": _linear("64qam"),
     "256-QAM": _linear("256qam"),
+    "OQPSK": _other("oqpsk", antipodal_errors),
+    "NRZ": _other("nrz", antipodal_errors),
+    "GMSK, BT 0.5": _other("gmsk", differential_errors, bandwidth_time=0.5),
+    "GMSK, BT 0.3": _other("gmsk", differential_errors, bandwidth_time=0.3),
+    "FSK, index 1": _other("fsk", orthogonal_errors, index=1.0, bandwidth_time=50),
 }
 
 

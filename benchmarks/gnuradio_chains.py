@@ -1,6 +1,7 @@
 """GNU Radio's side of the comparison. The system's Python runs this: CHAIN INPUT OUTPUT SETTINGS."""
 
 import json
+import math
 import sys
 import time
 
@@ -44,6 +45,55 @@ def narrow(rate, baud, offset):
     ]
 
 
+def _bits_as_samples():
+    return [blocks.char_to_float(), blocks.float_to_complex()]
+
+
+def _symbol_sync(make, samples_per_symbol):
+    return make(digital.TED_GARDNER, samples_per_symbol, 0.02, 1.0, 1.0, 1.5, 1)
+
+
+def oqpsk(samples_per_symbol):
+    """It has no block for OQPSK. The usual chain finds the carrier first, and then delays I by half a symbol."""
+    rails = gr.hier_block2("rails", *[gr.io_signature(1, 1, gr.sizeof_gr_complex)] * 2)
+    apart, late, together = (
+        blocks.complex_to_float(),
+        blocks.delay(gr.sizeof_float, samples_per_symbol // 2),
+        blocks.float_to_complex(),
+    )
+    rails.connect(rails, apart, late, together, rails)
+    rails.connect((apart, 1), (together, 1))
+    pulse = firdes.root_raised_cosine(1, samples_per_symbol, 1.0, 0.35, 11 * samples_per_symbol)
+    return [
+        analog.agc_cc(1e-4, 1.0, 1.0),
+        filter.fir_filter_ccf(1, pulse),
+        digital.costas_loop_cc(0.01, 4),
+        rails,
+        _symbol_sync(digital.symbol_sync_cc, samples_per_symbol),
+    ]
+
+
+def gmsk(samples_per_symbol):
+    """Its own demodulator alone: a discriminator, a symbol synchronizer and a slicer, without a channel filter."""
+    return [digital.gmsk_demod(samples_per_symbol), *_bits_as_samples()]
+
+
+def fsk(samples_per_symbol, index):
+    """The same for FSK. It is told the index."""
+    return [digital.gfsk_demod(samples_per_symbol, math.pi * index / samples_per_symbol), *_bits_as_samples()]
+
+
+def nrz(samples_per_symbol):
+    """A low-pass filter, a DC blocker and a symbol synchronizer, as for packet radio."""
+    return [
+        blocks.complex_to_real(),
+        filter.fir_filter_fff(1, [1 / samples_per_symbol] * samples_per_symbol),
+        filter.dc_blocker_ff(32 * samples_per_symbol, True),
+        _symbol_sync(digital.symbol_sync_ff, samples_per_symbol),
+        blocks.float_to_complex(),
+    ]
+
+
 def run(chain, source, sink):
     graph = gr.top_block()
     graph.connect(blocks.file_source(gr.sizeof_gr_complex, source), *chain, sink)
@@ -54,7 +104,8 @@ def run(chain, source, sink):
 
 def main(name, source, destination, settings):
     def chain():
-        return {"nlms": nlms, "receiver": receiver, "narrow": narrow}[name](**json.loads(settings))
+        chains = (nlms, receiver, narrow, oqpsk, gmsk, fsk, nrz)
+        return {each.__name__: each for each in chains}[name](**json.loads(settings))
 
     sink = blocks.file_sink(gr.sizeof_gr_complex, destination)
     seconds = run(chain(), source, sink)
