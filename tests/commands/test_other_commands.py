@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from steadytap import Filter
 from tests.commands.running import run, stream, summary
 
 
@@ -49,3 +50,14 @@ def test_columns_in_identify_and_stream(server, tmp_path):
         np.testing.assert_allclose(np.load(tmp_path / "y.npy"), 3 * x, atol=1e-3)
     summary(stream(server, scope, scope, "--columns", "2:1", "--taps", 1, "-o", tmp_path / "y.cf32"))
     np.testing.assert_allclose(np.fromfile(tmp_path / "y.cf32", np.complex64)[-50:], 3 * x[-50:], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("oqpsk", []), ("gmsk", ["--bandwidth-time", 0.3]), ("fsk", ["--index", 1.5]), ("nrz", ["--droop", 0.05])],
+)
+def test_simulate_makes_what_the_receiver_of_each_modulation_takes(tmp_path, name, options):
+    run("simulate", "link", path := tmp_path / "x.cf32", "--constellation", name, "--symbols", 1000, *options)
+    receiver = Filter(receiver={"constellation": name, "sample_rate": 4})
+    receiver.process(np.fromfile(path, np.complex64))
+    assert receiver.status == "locked"

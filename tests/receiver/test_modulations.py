@@ -83,6 +83,16 @@ def test_one_lock_covers_the_whole_transmission(name, options):
     assert bit_errors(got) == 0
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_the_soft_bits_know_of_impulses(name):
+    sent = symbols(15_000, name)
+    x = link(name, sent, samples_per_symbol=4, snr_db=CLEAN[name] - 5)
+    added = simulation.impulse_noise(np.random.default_rng(1), len(x), "bursts")
+    got = receive(receiver(name, 4), x + (added.real if name == "nrz" else added), sent)
+    assert got.events.count("lock") == 1
+    assert 0.4 < np.mean(1 / (1 + np.exp(np.abs(got.output.soft_bits)))) / bit_errors(got) < 2
+
+
 @pytest.mark.parametrize("index", [0.3, 0.5, 1, 1.7, 3.9, 5])
 @pytest.mark.parametrize("bandwidth_time", [0.5, 20])
 def test_the_index_of_fsk_is_found_and_its_tones_are_left_alone(index, bandwidth_time):

@@ -8,11 +8,12 @@ from math import sqrt
 
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, kernel, routine
-from steadytap.compiler.scalar import clamp, greater
+from steadytap.compiler.scalar import clamp, greater, lesser
 from steadytap.compiler.simd import LANES, Vector, f32, fma, if_below, larger, load, root, splat, store, total
 from steadytap.receiver.bits.evidence import put_symbol, wants_evidence
 from steadytap.receiver.demodulators.linear import is_upset, weigh_doubt, write_records
 from steadytap.receiver.demodulators.state import (
+    ERROR,
     MISFIT,
     NEAREST,
     REFERENCE,
@@ -32,6 +33,10 @@ LEAST_NOISE, MOST_NOISE = 0.05, 1.25
 LEVEL, DECIDED, TRUST, SQUARE, FIT, SILENT, JUDGED_ROWS = range(7)
 # The evidence against a lock in a vector without a change. It ends after about 1,600 such symbols.
 _STILL, _UPSET_STILL = 0.1, 3.0
+# Over the run's mean power: what a symbol counts for at most, and the scatter of the power around one sample.
+_TRIMMED, _SCATTER = 1.7, 1.0
+# Of the power beyond that, in each sample of a symbol, this much is taken to reach the level.
+_IMPULSE_SHARE = 4.0
 
 
 @inline
@@ -98,6 +103,38 @@ def follow_noise(demodulator: Demodulator, rows: Floats, first: int, count: int)
     return total(trusted) / count, total(trusted - match) / count
 
 
+@inline
+def _find_impulses(demodulator: Demodulator) -> None:
+    """The variance that impulses add to each level of the run just made, to the second `ERROR` row of `work`.
+
+    An impulse can put a level right on the other one. It still shows as more power in the baseband than the run has.
+    """
+    baseband, sync, work, per_symbol = (
+        demodulator.baseband,
+        demodulator.sync,
+        demodulator.work,
+        demodulator.baseband.shape.per_symbol,
+    )
+    powers, excess, gain, symbol = work[ERROR], work[ERROR + 1], f32(sync.gain), per_symbol * sync.step
+    start = sync.position - baseband.span.first - (RUN + 1.5) * symbol + 1
+    start, usual = clamp(start, 0.0, baseband.samples.shape[1] - (RUN + 3) * symbol), f32(0)
+    for k in range(RUN + 2):
+        at, power = max(int(start + k * symbol), 0), f32(0)
+        for i in range(at, at + per_symbol):
+            real, imag = gain * baseband.samples[0, i], gain * baseband.samples[1, i]
+            power += real * real + imag * imag
+        powers[k] = lesser(power / f32(per_symbol), f32(1e6))
+        usual += powers[k]
+    for _ in range(2):
+        ceiling, usual = usual * f32(_TRIMMED / (RUN + 2)), f32(0)
+        for k in range(RUN + 2):
+            usual += lesser(powers[k], ceiling)
+    ceiling = usual * f32((1 + _SCATTER / sqrt(per_symbol)) / (RUN + 2))
+    for k in range(RUN):
+        near = f32(0.3) * (powers[k] + powers[k + 2]) + f32(0.4) * powers[k + 1]
+        excess[k] = greater(near - ceiling, f32(0)) * f32(_IMPULSE_SHARE / per_symbol)
+
+
 @routine
 def write_levels(demodulator: Demodulator, levels: Floats, noises: Floats, out: Floats, index: int) -> None:
     """Write a run to the queue: one level for each symbol, or I and then Q. `noises` are their variances."""
@@ -110,12 +147,10 @@ def write_levels(demodulator: Demodulator, levels: Floats, noises: Floats, out: 
             work[NEAREST + rail, at] = work[REFERENCE + rail, at] = size if level > 0 else -size
     write_records(demodulator, out, index)
     if wants_evidence(out):
+        _find_impulses(demodulator)
         for k in range(RUN):
-            first, last = rails * k, rails * k + rails - 1
-            real, imag = (
-                levels[first] / greater(noises[first], f32(1e-6)),
-                levels[last] / greater(noises[last], f32(1e-6)),
-            )
+            first, last, impulse = rails * k, rails * k + rails - 1, work[ERROR + 1, k] * f32(rails) + f32(1e-6)
+            real, imag = levels[first] / (noises[first] + impulse), levels[last] / (noises[last] + impulse)
             put_symbol(out, (index + k) & (len(out) - 1), complex(real, imag * (rails - 1)), 0.5 / size)
 
 

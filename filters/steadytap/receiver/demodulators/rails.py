@@ -18,6 +18,7 @@ from steadytap.adaptive.kernels.state import Core
 from steadytap.arrays import Floats, Samples, aligned_zeros
 from steadytap.compiler.bundle import Bundle
 from steadytap.compiler.jit import inline, routine
+from steadytap.compiler.pairs import load_pair, times
 from steadytap.compiler.record import Range, Record, new
 from steadytap.compiler.scalar import clamp
 from steadytap.compiler.simd import LANES, c64, f32, fma, larger, load, splat, store, total
@@ -121,7 +122,11 @@ def new_rails(demodulator: Demodulator, modulation: str) -> Rails:
 def _equalize_early(core: Core, window: int, missing: int) -> complex:
     """The output for a window whose newest features have not been read yet."""
     output = c64(0)
-    for k in range(core.weights.shape[1] - missing):
+    whole = max(core.weights.shape[1] - missing, 0) // LANES * LANES
+    for k in range(0, whole, LANES):
+        product = times(load_pair(core.weights, 0, k), load_pair(core.line, 0, window + k))
+        output += c64(complex(total(product[0]), total(product[1])))
+    for k in range(whole, core.weights.shape[1] - missing):
         weight = c64(complex(core.weights[0, k], core.weights[1, k]))
         output += weight * c64(complex(core.line[0, window + k], core.line[1, window + k]))
     return output
@@ -142,32 +147,31 @@ def _read_levels(rails: Rails, first: int, count: int, middle: float) -> None:
     offset, tilt, phase, slope = (phase, slope, 0.0, 0.0) if form.audio else (0.0, 0.0, phase, slope)
     carrier, step = c64(complex(cos(phase), -sin(phase))), c64(complex(1 - slope * slope / 2, -slope))
     droop, kept, memory = f32(channel.droop), f32(1 - max(channel.droop, LEAST_LEAK)), f32(channel.memory)
+    odd, audio, unscale = 1 + (loops.odd & form.differential), form.audio, f32(-1) / scale
     for n in range(first, first + count):
-        at, turn, beyond = (
-            LANES + n,
-            carrier * rails.quarters[1 + n + (loops.odd & form.differential)],
-            place - 2 * RUN + 2,
-        )
+        # Indices that are known not to be negative cost less.
+        at, here, beyond = max(LANES + n, 0), max(main + place, 1), place - 2 * RUN + 2
+        turn = carrier * rails.quarters[max(odd + n, 0)]
         if beyond > 0:
             output = _equalize_early(core, window + place * half, beyond * half)
         else:
-            output, seen = equalize(core, window + place * half), core.inputs[main + place] * turn
+            output, seen = equalize(core, window + place * half), core.inputs[here] * turn
             rows[ALONG, at], rows[ACROSS, at] = seen.real, seen.imag
-            change = (core.inputs[main + place + 1] - core.inputs[main + place - 1]) * turn
+            change = (core.inputs[here + 1] - core.inputs[here - 1]) * turn
             rows[RISE, at], rows[SWING, at] = change.real, change.imag
         restored = droop * memory - f32(offset)
         output *= turn
         rival = (output * c64(RIVAL_TURN)).real
-        if form.audio and beyond <= 0:
+        if audio and beyond <= 0:
             rival = equalize(core, window + (place - 1) * half).real
         rails.rival[LEVEL, at] = clamp(scale * rival + restored, f32(-1e3), f32(1e3))
         rows[LEVEL, at] = level = clamp(scale * output.real + restored, f32(-1e3), f32(1e3))
-        if form.audio:
+        if audio:
             rows[MEMORY, at], memory = memory, kept * memory + clamp(level + level, f32(-1), f32(1))
-        if beyond <= 0 and place % 2 == 0 and place >= 0:
+        if beyond <= 0 and place & 1 == 0 and place >= 0:
             # What the equalizer is taught, but for the decision.
-            k = LANES + place // 2
-            work[TURN, k], work[TURN + 1, k], work[SOFT, k] = turn.real, turn.imag, -restored / scale
+            k = LANES + (place >> 1)
+            work[TURN, k], work[TURN + 1, k], work[SOFT, k] = turn.real, turn.imag, restored * unscale
         place, carrier, offset = place + stride, carrier * step, offset + tilt
     channel.memory = memory if first < RUN * form.rails else channel.memory
 
