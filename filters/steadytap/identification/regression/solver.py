@@ -67,7 +67,9 @@ class _Iteration:
         exact = 0 < len(doubted) * unknowns**2 < _AFFORDABLE and len(doubted) < len(trust) - 2 * unknowns
         gram = problem.gram_without(1 - trust, doubted) if exact else problem.gram.copy()
         # A weak prior, in units of one sample, stops large models from blowing up on inputs unlike the training.
-        ridge = min(30 * (self.spread.typical / self.level) ** 2, 0.02) + 1e-9
+        # A kernel's high orders are small by construction, and need large weights: they get as much less of it.
+        sizes = np.clip(problem.gram.diagonal().real / len(trust), 1e-12, 1)
+        ridge = sizes * (min(30 * (self.spread.typical / self.level) ** 2, 0.02) + 1e-9)
         # Features may repeat each other, and taking rows out of a sum cancels digits.
         gram[np.diag_indices(unknowns)] += ridge + 1e-10 * problem.gram.diagonal().real
         self.errors *= trust
