@@ -23,7 +23,7 @@ from steadytap_cli.streaming.feed import Feed
 from steadytap_cli.streaming.hosts import InProcess, Served, Session, chosen_server, existing_session
 from steadytap_cli.streaming.signals import open_signals
 from steadytap_cli.streaming.sink import Sink, asks_for_bits
-from steadytap_cli.streaming.tally import Tally, summary_text
+from steadytap_cli.streaming.tally import Tally, alarm_of, summary_rows, summary_text
 from steadytap_client.client import Client
 
 Options = dict[str, Any]
@@ -197,6 +197,8 @@ def command(sources: tuple[str, ...], **options: Any) -> None:
     if history and tally.samples:
         from steadytap_cli.reports.stream import write_stream_report
 
-        write_stream_report(options["report"], source, summary, history, tally.tail, session)
+        write_stream_report(
+            options["report"], source, summary_rows(summary), alarm_of(summary), history, tally.tail, session
+        )
     if failure:
         raise failure

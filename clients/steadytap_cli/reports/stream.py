@@ -1,5 +1,6 @@
 """The report of a stream: the views of the live page."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,13 @@ from steadytap.output import Output
 from steadytap.recordings import Recording
 from steadytap_cli.reports.history import StreamHistory
 from steadytap_cli.reports.sheet import Sheet
-from steadytap_cli.streaming.tally import summary_rows
-
-
-def _alarm(summary: dict[str, Any]) -> str | None:
-    if summary["failure"]:
-        return f"The stream failed: {summary['failure']}"
-    return "The receiver never locked, so its output is not symbols." if summary.get("locked_outputs") == 0 else None
 
 
 def write_stream_report(
     name: str,
     source: Recording,
-    summary: dict[str, Any],
+    summary: Sequence[tuple[str, str]],
+    alarm: str | None,
     history: StreamHistory,
     tail: Output,
     session: dict[str, Any],
@@ -38,4 +33,4 @@ def write_stream_report(
     sheet.taps(views["taps"], views["tap_unit"], views["delay"], f"Taps{together}")
     sheet.spectra(f"Frequency response{together}", "Gain (dB)", {"filter": gain})
     sheet.spectra(f"Input spectrum{together}", "Power (dB)", {"x": spectrum_view(history.inputs, rate)})
-    sheet.save(name, f"Steadytap: {source.name}", summary_rows(summary), _alarm(summary))
+    sheet.save(name, f"Steadytap: {source.name}", summary, alarm)

@@ -167,5 +167,12 @@ def _alignment_rows(metrics: dict[str, Any], sample_rate: float | None) -> list[
     return rows
 
 
+def alarm_of(summary: dict[str, Any]) -> str | None:
+    """What a report must say before all else."""
+    if summary["failure"]:
+        return f"The stream failed: {summary['failure']}"
+    return "The receiver never locked, so its output is not symbols." if summary.get("locked_outputs") == 0 else None
+
+
 def summary_text(summary: dict[str, Any]) -> str:
     return table(summary_rows(summary))
