@@ -59,7 +59,8 @@ class Bits(Bundle):
     sources: NDArray[np.int64]  # [reading, part]: which part it is read from; those of the next symbol count on
     labels: NDArray[np.int64]  # [reading, part, point before * points + point]
     # Scratch.
-    registers: NDArray[np.int64]
+    registers: NDArray[np.int64]  # [reading, symbol]
+    near: NDArray[np.int64]  # whether a symbol may end a word
     nearest: NDArray[np.int64]
     lanes: Floats
     weights: Floats
@@ -121,7 +122,8 @@ def new_bits(coding: Coding, settings: ReceiverConfig, grid: float = 0.0) -> Bit
         matrices=np.array([reading.matrix() for reading in readings], np.float32),
         sources=np.array([sources for sources, _ in tables], np.int64),
         labels=np.array([labels for _, labels in tables], np.int64),
-        registers=np.zeros(len(readings), np.int64),
+        registers=np.zeros((len(readings), BLOCK + reach), np.int64),
+        near=np.zeros(BLOCK + reach, np.int64),
         nearest=np.zeros(parts * (BLOCK + reach + 2 * LANES), np.int64),
         lanes=aligned_zeros(4, LANES, np.float32),
         weights=aligned_zeros(3 * len(coding.points), LANES, np.float32),

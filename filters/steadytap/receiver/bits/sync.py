@@ -46,25 +46,32 @@ def _decide(bits: Bits, queue: Floats, first: int, count: int) -> None:
 
 
 @inline
-def _shift_in(bits: Bits, symbol: int) -> None:
-    """Append to each reading's register the label of this symbol of `nearest`."""
-    form, nearest = bits.form, bits.nearest
+def _shift_in(bits: Bits, reading: int, count: int) -> None:
+    """Write the latest hard bits after each of these symbols of `nearest`, which has one more before them."""
+    form, labels, registers, register = bits.form, bits.labels[reading], bits.registers[reading], 0
     parts, part_bits, stride = form.parts, form.part_bits, len(bits.points) * form.differential
-    for part in range(parts):
-        for reading in range(len(bits.registers)):
-            at = symbol * parts + bits.sources[reading, part]
-            label = bits.labels[reading, part, nearest[at - parts] * stride + nearest[at]]
-            bits.registers[reading] = bits.registers[reading] << part_bits | label
+    first, last = bits.nearest[bits.sources[reading, 0] :], bits.nearest[bits.sources[reading, parts - 1] :]
+    for symbol in range(count):
+        at = symbol * parts
+        label = labels[0, first[at] * stride + first[at + parts]]
+        if parts > 1:
+            label = label << part_bits | labels[1, last[at] * stride + last[at + parts]]
+        registers[symbol] = register = register << (parts * part_bits) | label
 
 
 @routine
 def _weigh_word(bits: Bits, queue: Floats, start: int, reading: int) -> float:
-    size, evidence = bits.form.bits, 0.0
+    """Each bit can give `log(2)`, less what it doubts. The sum stops once no threshold is within reach."""
+    size, evidence = bits.form.bits, len(bits.word) * log(2)
+    hopeless = min(_EXPECTED, evidence - _SHORTFALL)
     for k in range(len(bits.word)):
         symbol, bit = divmod(start % size + k, size)
         if k == 0 or (bit == 0 and symbol % LANES == 0):
             find_ratios(bits, queue, start // size + symbol, reading)
-        evidence += log(2) - log1p(exp((1 - 2 * bits.word[k]) * bits.ratios[bit, symbol % LANES]))
+        against = (1 - 2 * bits.word[k]) * bits.ratios[bit, symbol % LANES]
+        evidence -= max(against, 0.0) + (log1p(exp(-abs(against))) if abs(against) < 10 else 0.0)
+        if evidence < hopeless - 1:
+            break
     return evidence
 
 
@@ -100,17 +107,23 @@ def find_word(bits: Bits, queue: Floats, first: int, count: int, known: int) -> 
         pattern = pattern << 1 | bits.word[k]
     mask, tolerance, symbols = (1 << compared) - 1, compared // 4 - 1, min(count + form.reach - 1, known - first - 1)
     _decide(bits, queue, first - 1, symbols + 2)
+    near = bits.near[: max(symbols, 0)]
+    near[:] = 0
+    for reading in range(len(bits.registers)):
+        _shift_in(bits, reading, symbols)
+        registers = bits.registers[reading]
+        for spare in range(size):
+            for symbol in range(len(near)):
+                near[symbol] |= _count_ones((registers[symbol] >> spare ^ pattern) & mask) <= tolerance
     for symbol in range(symbols):
-        _shift_in(bits, symbol + 1)
-        for spare in range(size - 1, -1, -1):
+        for spare in range(size - 1 if near[symbol] else -1, -1, -1):
             start = (first + symbol + 1) * size - spare - length
-            if not max(first * size, framing.searched) <= start < (first + count) * size:
-                continue
-            if form.whole_symbols and start % size:
+            is_new = max(first * size, framing.searched) <= start < (first + count) * size
+            if not is_new or (form.whole_symbols and start % size):
                 continue
             best, most = -1, -inf
             for reading in range(len(bits.registers)):
-                if _count_ones((bits.registers[reading] >> spare ^ pattern) & mask) <= tolerance:
+                if _count_ones((bits.registers[reading, symbol] >> spare ^ pattern) & mask) <= tolerance:
                     # A word may look the same in two readings.
                     evidence = _weigh_word(bits, queue, start, reading) + 0.01 * (reading == framing.reading)
                     best, most = (reading, evidence) if evidence > most else (best, most)

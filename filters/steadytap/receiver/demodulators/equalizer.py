@@ -11,9 +11,9 @@ from steadytap.adaptive.kernels.loop import finish_outputs, tally
 from steadytap.adaptive.kernels.state import RECURSIVE, Core
 from steadytap.adaptive.kernels.update import learn, no_move, predict, settle
 from steadytap.compiler.jit import inline, kernel, routine
-from steadytap.compiler.pairs import dot, load_pair, store_pair, times
+from steadytap.compiler.pairs import Pair, dot, load_pair, store_pair, times
 from steadytap.compiler.scalar import clamp, power_of
-from steadytap.compiler.simd import LANES, c64, f32, fma, next_vector, splat, total
+from steadytap.compiler.simd import LANES, c64, deinterleave, f32, fma, next_vector, splat, total
 from steadytap.receiver.baseband import read_matched
 from steadytap.receiver.demodulators.state import RUN, SOFT, TURN, Demodulator
 
@@ -90,12 +90,43 @@ def first_window(core: Core) -> int:
 
 
 @inline
-def equalize(core: Core, window: int) -> complex:
+def _products(core: Core, window: int) -> Pair:
+    """The lanes that sum to one output."""
     real = imag = splat(f32(0))
     k = 0
     while k < core.weights.shape[1]:
         product = times(load_pair(core.weights, 0, k), load_pair(core.line, 0, window + k))
         real, imag, k = real + product[0], imag + product[1], next_vector(k)
+    return real, imag
+
+
+@inline
+def _fold(left: Pair, right: Pair) -> Pair:
+    """The sums of neighbouring lanes: those of `left`, then those of `right`."""
+    real, imag = deinterleave(left[0], right[0]), deinterleave(left[1], right[1])
+    return real[0] + real[1], imag[0] + imag[1]
+
+
+@inline
+def _fold_four(core: Core, window: int) -> Pair:
+    frame = core.settings.frame
+    first = _fold(_products(core, window), _products(core, window + frame))
+    return _fold(first, _fold(_products(core, window + 2 * frame), _products(core, window + 3 * frame)))
+
+
+@inline
+def equalize_eight(core: Core, window: int) -> Pair:
+    """`equalize` for a vector of outputs, which is quicker where no decision feeds back."""
+    outputs = _fold(_fold_four(core, window), _fold_four(core, window + 4 * core.settings.frame))
+    if total(dot(outputs, outputs)) < f32(_WILD_POWER):
+        return outputs
+    check_weights(core, core.weights)
+    return splat(f32(0)), splat(f32(0))
+
+
+@inline
+def equalize(core: Core, window: int) -> complex:
+    real, imag = _products(core, window)
     output = c64(complex(total(real), total(imag)))
     if power_of(output) < f32(_WILD_POWER):
         return output

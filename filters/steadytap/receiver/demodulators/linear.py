@@ -10,12 +10,18 @@ from math import cos, exp, inf, log, log2, pi, sin, sqrt
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine
 from steadytap.compiler.pairs import Pair, dot, load_pair, splat_pair, store_pair, times
-from steadytap.compiler.scalar import clamp, greater, lesser, power_of
+from steadytap.compiler.scalar import clamp, lesser, power_of
 from steadytap.compiler.simd import LANES, Vector, c64, f32, fma, highest, if_below, larger, load, splat, store, total
 from steadytap.receiver.baseband import read_matched, wrapped
-from steadytap.receiver.bits.evidence import put_symbol, wants_evidence
-from steadytap.receiver.demodulators.equalizer import equalize, finish_run, first_window, read_run, refill
-from steadytap.receiver.demodulators.records import write_row
+from steadytap.receiver.demodulators.equalizer import (
+    equalize,
+    equalize_eight,
+    finish_run,
+    first_window,
+    read_run,
+    refill,
+)
+from steadytap.receiver.demodulators.records import turning_of, write_run
 from steadytap.receiver.demodulators.state import (
     CLOCK_RANGE,
     ERROR,
@@ -24,6 +30,7 @@ from steadytap.receiver.demodulators.state import (
     MISFIT,
     NEAREST,
     PHASE_JUMP,
+    PRECISION,
     REFERENCE,
     RIVALS,
     RUN,
@@ -44,6 +51,7 @@ from steadytap.receiver.modem.demapper import (
     Demapper,
     alternated,
     demap,
+    distance,
     likelihood,
     log_product,
     or_outlier,
@@ -130,7 +138,15 @@ def _has_quiet_part(demodulator: Demodulator) -> bool:
 
 @inline
 def _turn_of(radians: float) -> complex:
-    return complex(cos(radians), sin(radians))
+    """`exp(j radians)`. Within a turn either way it is a series for an eighth of the angle, squared three times."""
+    if abs(radians) > 2 * pi:
+        return complex(cos(radians), sin(radians))
+    angle, square = radians / 8, radians * radians / 64
+    real = fma(square, fma(square, fma(square, fma(square, 1 / 40320, -1 / 720), 1 / 24), -1 / 2), 1.0)
+    turn = complex(real, angle * fma(square, fma(square, fma(square, -1 / 5040, 1 / 120), -1 / 6), 1.0))
+    for _ in range(3):
+        turn *= turn
+    return turn
 
 
 @inline
@@ -170,11 +186,14 @@ def _equalize_vector(demodulator: Demodulator, first: int, window: int) -> Pair:
     core, work, loops = demodulator.core, demodulator.work, demodulator.loops
     angle = load(work, LANE, 0) * splat(f32(-loops.slope))
     across = fma(angle * angle, splat(f32(-0.5)), splat(f32(1))), angle
-    store_pair(work, TURN, first, times(across, splat_pair(_turn_of(-loops.phase))))
-    scale = f32(1 + loops.noise)
+    turn, scale = times(across, splat_pair(_turn_of(-loops.phase))), f32(1 + loops.noise)
+    store_pair(work, TURN, first, turn)
+    if not demodulator.structure.feedback:
+        symbols = times(equalize_eight(core, window), (splat(scale) * turn[0], splat(scale) * turn[1]))
+        store_pair(work, SYMBOL, first, symbols)
+        return symbols
     for at in range(first, first + LANES):
-        if demodulator.structure.feedback:
-            _feed_back(demodulator, at, window)
+        _feed_back(demodulator, at, window)
         symbol = equalize(core, window) * c64(complex(scale * work[TURN, at], scale * work[TURN + 1, at]))
         work[SYMBOL, at], work[SYMBOL + 1, at] = symbol.real, symbol.imag
         window += core.settings.frame
@@ -199,8 +218,7 @@ def _decide(
     known, sent = load(work, KNOWN, first), load_pair(work, REFERENCE, first)
     soft, reference = _either(known, sent, soft), _either(known, sent, nearest)
     if total(known) > 0:
-        miss = symbol[0] - reference[0], symbol[1] - reference[1]
-        square = if_below(half, known, dot(miss, miss), square)
+        square = if_below(half, known, distance(symbol, reference), square)
         ratio = if_below(half, known, likelihood(symbol, square, noise), ratio)
     fit, proof = or_outlier(ratio), 0.0
     fitting = log_product(scratch, fit)
@@ -303,22 +321,19 @@ def retune(demodulator: Demodulator) -> bool:
 def write_records(demodulator: Demodulator, out: Floats, first: int) -> float:
     """Write the run to a ring of records, whose length is a power of two. Returns the mean power of its errors."""
     work, orientation, loops = demodulator.work, demodulator.orientation, demodulator.loops
-    turn, sign = c64(_turn_of(orientation.turn)), f32(-1 if orientation.mirrored else 1)
-    energy, width = f32(0), f32(demodulator.weighting.vigil.width or demodulator.core.main.width)
-    noise = f32(max(loops.noise, 1e-6))
-    for i in range(RUN):
-        if loops.training_at + i == 0:
-            orientation.turn, orientation.mirrored = orientation.next_turn, orientation.next_mirrored
-            turn, sign = c64(_turn_of(orientation.turn)), f32(-1 if orientation.mirrored else 1)
-        row, at = (first + i) & (len(out) - 1), LANES + i
-        symbol, error = write_row(work, at, turn, sign, width, out[row])
-        if wants_evidence(out):
-            put_symbol(out, row, symbol, (f32(1) - work[VOID, at]) / greater(noise, power_of(error) / f32(8)))
-        energy += lesser(power_of(error), f32(1e6))
+    noise, one = splat(f32(max(loops.noise, 1e-6))), splat(f32(1))
+    for k in range(LANES, LANES + RUN, LANES):
+        # A symbol that is far from every point has met more than the usual noise.
+        miss = distance(load_pair(work, SYMBOL, k), load_pair(work, REFERENCE, k)) * splat(f32(1 / 8))
+        store(work, PRECISION, k, (one - load(work, VOID, k)) / larger(miss, noise))
+    width = demodulator.weighting.vigil.width or demodulator.core.main.width
+    power = write_run(demodulator, work, turning_of(demodulator), width, out, first)
+    if -RUN < loops.training_at <= 0:
+        orientation.turn, orientation.mirrored = orientation.next_turn, orientation.next_mirrored
     if not is_upset(demodulator):
         loops.error_runs = min(loops.error_runs + 1, MER_RUNS)
-        loops.error_power += (energy / RUN - loops.error_power) / loops.error_runs
-    return energy / RUN
+        loops.error_power += (power - loops.error_power) / loops.error_runs
+    return power
 
 
 @inline

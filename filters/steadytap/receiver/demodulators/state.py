@@ -15,6 +15,7 @@ from steadytap.compiler.bundle import Bundle
 from steadytap.compiler.record import Range, Record, new
 from steadytap.compiler.simd import LANES
 from steadytap.receiver.baseband import Baseband, Cycles, Position, Power, unfiltered
+from steadytap.receiver.bits.evidence import COLUMNS
 from steadytap.receiver.demodulators.tracker import new_tracker
 from steadytap.receiver.frontend.clues import Clues, new_clues
 from steadytap.receiver.modem.demapper import Demapper
@@ -26,9 +27,9 @@ CLOCK_RANGE = 0.04
 #: constellation, noise alone, a jump of the phase, a jump of the timing, and then each of the demapper's rivals.
 MISFIT, SILENCE, PHASE_JUMP, TIMING_JUMP, RIVALS = range(5)
 #: Rows of `work`. Most are pairs, and each starts with the last vector of the run before.
-SYMBOL, TURN, SOFT, ERROR, NEAREST, REFERENCE, KNOWN, LANE, SCRATCH = 0, 2, 4, 6, 8, 10, 12, 13, 15
-#: 1 where the lock is in such doubt that the symbol says nothing. A run that is weighted again has a precision too.
-VOID, PRECISION = 14, LANE
+SYMBOL, TURN, SOFT, ERROR, NEAREST, REFERENCE, KNOWN, LANE, SCRATCH = 0, 2, 4, 6, 8, 10, 12, 13, 16
+#: 1 where the lock is in such doubt that the symbol says nothing, and one over the variance of its noise.
+VOID, PRECISION = 14, 15
 #: Rows of the weighting's `window`. Those of the samples come twice, for the two phases within a symbol.
 SAMPLE, MEAN, VARIANCE, CLUE, RESIDUAL, POWER, WEIGHT = 0, 4, 6, 8, 10, 14, 16
 #: The response from symbols to samples has this many taps for each phase. Those before the main one are for echoes.
@@ -137,6 +138,7 @@ class Demodulator(Bundle):
     moves: Floats  # the weights when they were last looked at, and the sum of their recent moves
     work: Floats
     unequalized: Samples
+    staged: Floats  # a row for each column of the queue
     weighting: Weighting
 
 
@@ -205,5 +207,6 @@ def new_demodulator(
         moves=aligned_zeros(4, core.weights.shape[1], np.float32),
         work=work,
         unequalized=np.zeros(RUN, np.complex64),
+        staged=aligned_zeros(COLUMNS, RUN, np.float32),
         weighting=_new_weighting(baseband, clues or new_clues(), work),
     )

@@ -11,17 +11,16 @@ A symbol's precision is in proportion to the last sum. All this needs the symbol
 behind. It sleeps on a clean signal, until a symbol is out of line or one of its rare looks finds a sample that is.
 """
 
-from math import cos, sin, sqrt
+from math import sqrt
 
 from steadytap.adaptive.kernels.state import CVKW
 from steadytap.arrays import Floats
 from steadytap.compiler.jit import inline, routine
-from steadytap.compiler.pairs import Pair, dot, load_pair, store_pair
-from steadytap.compiler.scalar import clamp, lesser, power_of
+from steadytap.compiler.pairs import load_pair, store_pair
+from steadytap.compiler.scalar import clamp, lesser
 from steadytap.compiler.simd import LANES, Vector, c64, f32, fma, highest, if_below, larger, load, splat, store, total
 from steadytap.receiver.baseband import move_back, read_matched
-from steadytap.receiver.bits.evidence import put_symbol, wants_evidence
-from steadytap.receiver.demodulators.records import write_row
+from steadytap.receiver.demodulators.records import turning_of, write_run
 from steadytap.receiver.demodulators.remodulation import (
     FIRST,
     LAST,
@@ -54,7 +53,7 @@ from steadytap.receiver.demodulators.state import (
     Weighting,
 )
 from steadytap.receiver.frontend.clues import clue_at
-from steadytap.receiver.modem.demapper import alternated, exponential, posterior, unalternated
+from steadytap.receiver.modem.demapper import alternated, distance, exponential, posterior, unalternated
 
 ONSET = 3.2
 #: The width over the rms of the residual without impulses, and the least that a given width is taken to be.
@@ -62,23 +61,24 @@ WIDTH_OVER_SPREAD, _NARROWEST = 1.2, 1.0
 # An error of this many times the noise's power wakes the weighting. Noise alone does so in one run of 700.
 WAKING_ERROR = 10.0
 # A sample with `E / (2 width^2)` above this is an impulse beyond doubt, and this many runs are then weighted.
-_BEYOND_DOUBT, ALERT_RUNS = 6.6, 32
+# Within those, a smaller one starts the count again.
+_BEYOND_DOUBT, _LIKELY, ALERT_RUNS = 9.0, 6.6, 32
 # Asleep, it looks at one run in this many. It stays awake until the response rests on this many symbols.
-_LOOK, _YOUNG = 64, 384
+_LOOK, _YOUNG = 256, 384
 _WILD = 1e12
 # Columns of a run's entry in `readings`.
-_POSITION, _STEP, _FREQUENCY, _PHASE, _GAIN, _SWITCH, _TURN, _SIGN, _NEXT_TURN, _NEXT_SIGN = range(10)
+_POSITION, _STEP, _FREQUENCY, _PHASE, _GAIN, _TURNING = range(6)
 
 
 @inline
 def note_reading(demodulator: Demodulator) -> None:
     """Before a run: how its samples are read, and how its symbols go out."""
-    sync, orientation, weighting = demodulator.sync, demodulator.orientation, demodulator.weighting
+    sync, weighting = demodulator.sync, demodulator.weighting
     row = weighting.readings[weighting.vigil.runs % KEPT_RUNS]
     row[_POSITION], row[_STEP], row[_FREQUENCY] = sync.position, sync.step, sync.frequency
-    row[_PHASE], row[_GAIN], row[_SWITCH] = sync.phase, sync.gain, -demodulator.loops.training_at
-    row[_TURN], row[_SIGN] = orientation.turn, 1 - 2 * orientation.mirrored
-    row[_NEXT_TURN], row[_NEXT_SIGN] = orientation.next_turn, 1 - 2 * orientation.next_mirrored
+    row[_PHASE], row[_GAIN] = sync.phase, sync.gain
+    for column, value in enumerate(turning_of(demodulator)):
+        row[_TURNING + column] = value
 
 
 @inline
@@ -98,19 +98,13 @@ def _soften(demodulator: Demodulator, run: Floats, at: int, k: int, precision: V
     symbol, known, zero = load_pair(run, SYMBOL, at), load(run, KNOWN, at), splat(f32(0))
     mean, nearest, square, _, _ = posterior(demapper, unalternated(demapper, symbol, odd), precision)
     mean, nearest = alternated(demapper, mean, odd), alternated(demapper, nearest, odd)
-    variance, sent = larger(square - _distance(symbol, mean), zero), load_pair(run, REFERENCE, at)
+    variance, sent = larger(square - distance(symbol, mean), zero), load_pair(run, REFERENCE, at)
     for part in range(2):
         store(run, NEAREST + part, at, nearest[part])
         store(run, REFERENCE + part, at, if_below(zero, known, sent[part], nearest[part]))
         store(window, MEAN + part, k, if_below(zero, known, sent[part], mean[part]))
     store(window, VARIANCE, k, if_below(zero, known, zero, variance))
-    return if_below(zero, known, _distance(symbol, sent), square)
-
-
-@inline
-def _distance(left: Pair, right: Pair) -> Vector:
-    miss = left[0] - right[0], left[1] - right[1]
-    return dot(miss, miss)
+    return if_below(zero, known, distance(symbol, sent), square)
 
 
 @routine
@@ -132,7 +126,7 @@ def _take_in(demodulator: Demodulator, number: int) -> None:
     noise = splat(f32(demodulator.loops.noise))
     for at in range(LANES, LANES + RUN, LANES):
         # A symbol far from every point is not trusted to be the nearest.
-        miss = _distance(load_pair(run, SYMBOL, at), load_pair(run, REFERENCE, at)) * splat(f32(1 / 3))
+        miss = distance(load_pair(run, SYMBOL, at), load_pair(run, REFERENCE, at)) * splat(f32(1 / 3))
         _soften(demodulator, run, at, 2 * RUN + at - LANES, (splat(f32(1)) - load(run, VOID, at)) / larger(miss, noise))
 
 
@@ -222,25 +216,15 @@ def _demodulate_again(demodulator: Demodulator, run: Floats, spread: float, most
     return total(errors) / total(count)
 
 
-@routine
+@inline
 def _write_again(demodulator: Demodulator, number: int, out: Floats, first: int, width: float) -> None:
-    weighting, loops, change = demodulator.weighting, demodulator.loops, f32(0)
-    run, reading = weighting.runs[number % KEPT_RUNS], weighting.readings[number % KEPT_RUNS]
-    turn, sign = c64(complex(cos(reading[_TURN]), sin(reading[_TURN]))), f32(reading[_SIGN])
-    for i in range(RUN):
-        if i == reading[_SWITCH]:
-            turn, sign = c64(complex(cos(reading[_NEXT_TURN]), sin(reading[_NEXT_TURN]))), f32(reading[_NEXT_SIGN])
-        row = (first + i) & (len(out) - 1)
-        symbol, error = write_row(run, LANES + i, turn, sign, f32(width), out[row])
-        change += lesser(power_of(error), f32(1e6))
-        if wants_evidence(out):
-            put_symbol(out, row, symbol, run[PRECISION, LANES + i])
+    weighting, loops = demodulator.weighting, demodulator.loops
+    run, noted = weighting.runs[number % KEPT_RUNS], weighting.readings[number % KEPT_RUNS, _TURNING:]
+    power = write_run(demodulator, run, (noted[0], noted[1], noted[2], noted[3], noted[4]), width, out, first)
     if weighting.vigil.counted >= 0 and loops.error_runs > 1:
         # The error figure follows the symbols that go out.
-        share = (1 - 1 / loops.error_runs) / loops.error_runs
-        loops.error_power = max(
-            loops.error_power + share * (change / RUN - weighting.vigil.counted), loops.error_power / 4
-        )
+        change = (power - weighting.vigil.counted) * (1 - 1 / loops.error_runs) / loops.error_runs
+        loops.error_power = max(loops.error_power + change, loops.error_power / 4)
 
 
 @inline
@@ -280,7 +264,7 @@ def _look(demodulator: Demodulator, out: Floats, index: int, sound: bool) -> Non
                 store(weighting.response, row, j, load(weighting.pulse, row, j))
         vigil.age = 0
         return
-    if is_white and worst > _BEYOND_DOUBT:
+    if is_white and worst > (_LIKELY if vigil.alert else _BEYOND_DOUBT):
         vigil.alert = ALERT_RUNS
     if vigil.holds > 0 and (vigil.alert > 0 if is_white else is_harmless and vigil.alarm > 0 and worst > _BEYOND_DOUBT):
         _write_again(demodulator, vigil.runs - 2, out, index - RUN, width)

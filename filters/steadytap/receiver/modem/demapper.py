@@ -57,35 +57,53 @@ def log_product(scratch: Floats, ratios: Vector) -> float:
 
 
 @inline
-def _distance(symbol: Pair, point: Pair) -> Vector:
+def distance(symbol: Pair, point: Pair) -> Vector:
+    """Squared."""
     miss = symbol[0] - point[0], symbol[1] - point[1]
     return dot(miss, miss)
 
 
 @inline
+def _between_two(points: Samples, symbol: Pair, sharpness: Vector) -> tuple[Pair, Pair, Vector, Vector, Vector]:
+    """`_posterior` of two points, with one exponential."""
+    first, second = splat_pair(points[0]), splat_pair(points[1])
+    to_first, to_second = distance(symbol, first), distance(symbol, second)
+    nearest = if_below(to_second, to_first, second[0], first[0]), if_below(to_second, to_first, second[1], first[1])
+    other = if_below(to_second, to_first, first[0], second[0]), if_below(to_second, to_first, first[1], second[1])
+    least, most = if_below(to_second, to_first, to_second, to_first), larger(to_first, to_second)
+    weight = exponential((least - most) * sharpness)
+    mass = splat(f32(1)) + weight
+    share = splat(f32(1)) / mass
+    mean = fma(weight, other[0], nearest[0]) * share, fma(weight, other[1], nearest[1]) * share
+    return mean, nearest, fma(weight, most, least) * share, least, mass
+
+
+@inline
 def _posterior(points: Samples, symbol: Pair, sharpness: Vector) -> tuple[Pair, Pair, Vector, Vector, Vector]:
+    if len(points) == 2:
+        return _between_two(points, symbol, sharpness)
     nearest = splat_pair(points[0])
-    least = _distance(symbol, nearest)
+    least = distance(symbol, nearest)
     for i in range(1, len(points)):
         point = splat_pair(points[i])
-        distance = _distance(symbol, point)
-        nearest = if_below(distance, least, point[0], nearest[0]), if_below(distance, least, point[1], nearest[1])
-        least = if_below(distance, least, distance, least)
+        square = distance(symbol, point)
+        nearest = if_below(square, least, point[0], nearest[0]), if_below(square, least, point[1], nearest[1])
+        least = if_below(square, least, square, least)
     mass = real = imag = error = splat(f32(0))
     for i in range(len(points)):
         point = splat_pair(points[i])
-        distance = _distance(symbol, point)
-        weight = exponential((least - distance) * sharpness)
-        mass, error = mass + weight, fma(weight, distance, error)
+        square = distance(symbol, point)
+        weight = exponential((least - square) * sharpness)
+        mass, error = mass + weight, fma(weight, square, error)
         real, imag = fma(weight, point[0], real), fma(weight, point[1], imag)
     share = splat(f32(1)) / mass
     return (real * share, imag * share), nearest, error * share, least, mass
 
 
 @inline
-def likelihood(symbol: Pair, distance: Vector, noise: float) -> Vector:
+def likelihood(symbol: Pair, square: Vector, noise: float) -> Vector:
     """Of a symbol at this squared distance from the one point that it may be."""
-    exponent = dot(symbol, symbol) * splat(f32(1) / (f32(1) + noise)) - distance * splat(f32(1) / noise)
+    exponent = dot(symbol, symbol) * splat(f32(1) / (f32(1) + noise)) - square * splat(f32(1) / noise)
     return exponential(-larger(-exponent, splat(f32(-6)))) * splat((f32(1) + noise) / noise)
 
 
