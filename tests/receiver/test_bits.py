@@ -1,11 +1,15 @@
 """Soft bits, differential decoding and sync words, through the whole receiver."""
 
+import json
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from scipy.special import expit
 
-from steadytap import Filter, Output, simulation
+from steadytap import Filter, Output, SnapshotError, simulation
 from steadytap.config.choices import BITS_PER_SYMBOL
+from tests.filters.test_edited_snapshots import WRONG_TYPES, edited, edits_of
 from tests.receiver.links import receive, receiver_for
 from tests.signals import from_learnt, through_json
 
@@ -97,6 +101,52 @@ def test_a_flush_near_a_word_reports_it_once(symbols_in):
     receiver, cut = receiver_for(soft_bits=True, sync_word=WORD), 4 * (expected[2] // 2 + symbols_in)
     pieces = [receiver.process(x[:cut]), receiver.flush(), receiver.process(x[cut:]), receiver.flush()]
     assert word_starts(Output.concatenate(pieces)) == expected
+
+
+def test_your_own_points_carry_their_places_in_the_list():
+    points = np.exp(1j * np.pi * np.array([1, 7, 15, 9, 3, 5, 13, 11]) / 8)
+    bits = framed("8psk", 3)[0]
+    x = simulation.link(points[bits.reshape(-1, 3) @ [4, 2, 1]], echoes=())
+    soft, sent = after_first_word(receive(receiver_for(points, soft_bits=True, sync_word=WORD), x, None).output, bits)
+    assert np.array_equal(soft > 0, sent)
+
+
+@pytest.mark.parametrize("samples_per_symbol", [1, 4])
+def test_with_training_the_word_only_marks_the_frames(samples_per_symbol):
+    bits, x = framed("qpsk", 2, samples_per_symbol=samples_per_symbol)
+    known = simulation.symbols_of(bits[:128], "qpsk")
+    receiver = receiver_for("qpsk", samples_per_symbol, training=known, soft_bits=True, sync_word=WORD)
+    output = receive(receiver, x.conj(), None).output
+    assert np.array_equal(output.soft_bits.ravel()[:4000] > 0, bits[:4000])
+    assert word_starts(output) == list(range(FRAME - 532, len(bits), FRAME))
+
+
+def test_a_gap_ends_what_the_word_has_shown():
+    bits, x = framed("qpsk", 4)
+    receiver = receiver_for(soft_bits=True, sync_word=WORD)
+    receiver.process(x)
+    receiver.gap(1000)
+    receiver.flush()
+    assert receiver.metrics["phase_ambiguity_degrees"] == 90
+    first, output = 2 * receiver.outputs, receive(receiver, 1j * x, None).output
+    start = word_starts(output)[0] - first
+    assert np.array_equal(output.soft_bits.ravel()[start:][:5000] > 0, bits[FRAME - 532 :][:5000])
+
+
+def test_an_edited_snapshot_is_refused_or_gives_finite_bits():
+    x = framed("qpsk", 2, differential=True, snr_db=12)[1]
+    x += simulation.impulse_noise(rng := np.random.default_rng(0), len(x), "ringing")
+    receiver = receiver_for(soft_bits=True, differential=True, sync_word=WORD)
+    receiver.process(x[:6000])
+    text, went_on = json.dumps(receiver.snapshot()), 0
+    for section in ("decoding", "sample_weights"):
+        for name, value in json.loads(text)["state"]["learnt"]["receiver"][section].items():
+            for edit in edits_of(value, rng)[len(WRONG_TYPES) - 1 :: 3]:
+                with suppress(SnapshotError):
+                    restored = Filter.restore(edited(text, ("state", "learnt", "receiver", section, name), edit))
+                    assert np.isfinite(restored.process(x[6000:]).records.view(np.float32)).all()
+                    went_on += 1
+    assert went_on > 30
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from steadytap.receiver.bits.coding import Coding, Reading
 
 #: The most symbols that are searched and written in one go.
 BLOCK = 32
-_FOR_EVER = 2**60
+# Bits are counted in 64 bits, and a symbol has up to eight.
+_FOR_EVER = 2**59
 
 
 class Form(Record):
