@@ -78,6 +78,17 @@ def test_a_clean_signal_is_not_held_back_or_changed():
     assert np.array_equal(weighted.prediction, plain.prediction)
 
 
+@pytest.mark.parametrize(("name", "snr_db"), [("bpsk", 14), ("qpsk", 16), ("qpsk", 40), ("16qam", 25)])
+def test_the_end_of_a_packet_is_no_impulse(name, snr_db):
+    known = symbols(64, name)
+    for length in range(480, 512):
+        bits = np.random.default_rng(length).integers(2, size=(length, BITS_PER_SYMBOL[name]))
+        x = simulation.link(np.pad(np.r_[known, simulation.symbols_of(bits, name)], 300), snr_db=snr_db, echoes=())
+        output = receive(receiver_for(name, training=known, soft_bits=True), x, None).output
+        start = next(event.output_index for event in output.events if event.type == "preamble") + len(known)
+        assert (output.soft_bits[start:][:length] * (2 * bits - 1)).min() > 1
+
+
 def test_impulses_in_strong_noise_do_not_end_the_lock():
     assert receive(receiver_for(), hit("ringing", snr_db=4, count=60_000)[1], None).events == ["lock"]
 

@@ -120,10 +120,19 @@ def _worst_fit(demapper: Demapper, noise: float) -> float:
 
 
 @inline
-def _is_void(demodulator: Demodulator, fitting: float) -> bool:
-    """Whether a vector holds no signal. Once the gain has followed a burst of noise, its symbols look ordinary."""
-    doubts, moved = demodulator.doubts, demodulator.sync.gain != demodulator.loops.steady_gain
-    return bool(max(doubts[MISFIT], doubts[SILENCE]) >= _MOST_DOUBT or (moved and fitting < 0))
+def _absence(demodulator: Demodulator) -> float:
+    """The doubt that the signal is there at all."""
+    return float(max(demodulator.doubts[MISFIT], demodulator.doubts[SILENCE]))
+
+
+@inline
+def _is_void(demodulator: Demodulator, before: float, fitting: float) -> bool:
+    """Whether a vector holds no signal. The first that does not fit may still hold the end of a packet.
+
+    Once the gain has followed a burst of noise, its symbols look ordinary.
+    """
+    moved = demodulator.sync.gain != demodulator.loops.steady_gain
+    return (before > GRAVE_DOUBT and _absence(demodulator) >= _MOST_DOUBT) or (moved and fitting < 0)
 
 
 @inline
@@ -221,7 +230,7 @@ def _decide(
         square = if_below(half, known, distance(symbol, reference), square)
         ratio = if_below(half, known, likelihood(symbol, square, noise), ratio)
     fit, proof = or_outlier(ratio), 0.0
-    fitting = log_product(scratch, fit)
+    fitting, before = log_product(scratch, fit), _absence(demodulator)
     weigh_doubt(demodulator, MISFIT, max(fitting, worst_fit))
     silent = log_product(scratch, or_outlier(likelihood(symbol, dot(symbol, symbol), noise)))
     weigh_doubt(demodulator, SILENCE, fitting - silent)
@@ -230,7 +239,7 @@ def _decide(
         evidence = log_product(scratch, over)
         weigh_doubt(demodulator, RIVALS + rival, evidence)
         proof = proof if rival else evidence
-    store(work, VOID, first, splat(f32(_is_void(demodulator, fitting))))
+    store(work, VOID, first, splat(f32(_is_void(demodulator, before, fitting))))
     trust = ratio * splat(f32(1 - OUTLIERS)) / fit
     store_pair(work, SOFT, first, soft)
     store_pair(work, NEAREST, first, nearest)

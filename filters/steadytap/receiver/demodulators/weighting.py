@@ -44,6 +44,7 @@ from steadytap.receiver.demodulators.state import (
     RUN,
     SAMPLE,
     SETTLED_RESPONSE,
+    SILENCE,
     SYMBOL,
     TURN,
     VARIANCE,
@@ -65,7 +66,7 @@ WAKING_ERROR = 10.0
 _BEYOND_DOUBT, _LIKELY, ALERT_RUNS = 9.0, 6.6, 32
 # Asleep, it looks at one run in this many. It stays awake until the response rests on this many symbols.
 _LOOK, _YOUNG = 256, 384
-_WILD = 1e12
+_SILENT, _WILD = 10.0, 1e12
 # Columns of a run's entry in `readings`.
 _POSITION, _STEP, _FREQUENCY, _PHASE, _GAIN, _TURNING = range(6)
 
@@ -240,6 +241,13 @@ def _follow_spread(weighting: Weighting, spread: float, measured: float, noise: 
     vigil.age = max(vigil.age // 2, RUN) if spread > 1.5 * vigil.spread else min(vigil.age + RUN, SETTLED_RESPONSE)
 
 
+@inline
+def _has_ended(demodulator: Demodulator) -> bool:
+    """Whether the signal seems to have stopped. Silence fits no symbols, but must not cost the last their weight."""
+    faded = demodulator.sync.gain > 1.25 * demodulator.loops.steady_gain
+    return bool(faded or demodulator.doubts[SILENCE] > _SILENT)
+
+
 @routine
 def _look(demodulator: Demodulator, out: Floats, index: int, sound: bool) -> None:
     """Weigh the run before the one at `index`, and write it again if it was held for that."""
@@ -280,7 +288,8 @@ def weigh_run(demodulator: Demodulator, out: Floats, index: int, alarmed: bool, 
     vigil, noise = demodulator.weighting.vigil, demodulator.loops.noise
     _keep_run(demodulator)
     vigil.runs += 1
-    awake = vigil.runs >= 3 and (vigil.holds > 0 or vigil.age < _YOUNG or vigil.runs % _LOOK == 0)
+    due = vigil.holds > 0 or vigil.age < _YOUNG or vigil.runs % _LOOK == 0
+    awake = due and vigil.runs >= 3 and not _has_ended(demodulator)
     if awake:
         _look(demodulator, out, index, sound)
     else:
