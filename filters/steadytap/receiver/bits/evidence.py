@@ -2,7 +2,7 @@
 
 The evidence `(z, p)` says that the point `s` has the log-likelihood `2 Re(z conj(s)) - p |s|^2`. For a symbol `y` in
 Gaussian noise, `p` is one over the noise's variance, and `z` is `p y`. Zeros say nothing. Where all points have
-one size, `p` plays no part, so each rail may have a variance of its own, and a ratio can be handed over as it is.
+one size, `p` plays no part, so each rail may have a variance of its own, and the points -1 and 1 take `z = ratio / 4`.
 """
 
 from steadytap.arrays import Floats
@@ -22,9 +22,3 @@ def put_symbol(queue: Floats, row: int, symbol: complex, precision: float) -> No
     """`symbol` is a point plus complex noise of the variance `1 / precision`."""
     queue[row, EVIDENCE], queue[row, EVIDENCE + 1] = precision * symbol.real, precision * symbol.imag
     queue[row, PRECISION] = precision
-
-
-@inline
-def put_ratio(queue: Floats, row: int, ratio: float) -> None:
-    """For the two points -1 and 1: the log-likelihood ratio of 1."""
-    queue[row, EVIDENCE], queue[row, EVIDENCE + 1], queue[row, PRECISION] = ratio / 4, 0, 0
