@@ -144,6 +144,12 @@ def test_a_packet_in_an_fm_receivers_audio_is_found_without_a_rise_in_power(sile
     assert np.abs(np.array(got.edges) - [4000, 4600]).max() <= 12
 
 
+def test_the_dc_after_a_packet_is_not_taken_for_more_of_it():
+    sent = np.pad(symbols(1500, "nrz"), 1000)
+    got = receive(receiver("nrz"), link("nrz", sent).real + 1.5 * np.abs(sent).repeat(RATE), sent)
+    assert 2498 <= got.edges[-1] <= 2550
+
+
 @pytest.mark.parametrize("name", ["oqpsk", "gmsk", "fsk"])
 def test_a_steady_carrier_in_the_band_is_notched(name):
     sent = symbols(6000, name)

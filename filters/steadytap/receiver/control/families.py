@@ -126,6 +126,7 @@ class RailFamily(_BinaryFamily):
     def _start(self, symbols: float) -> None:
         """As if from a fit to this many."""
         channel, self._rails.rows[:] = self._rails.channel, 0
+        channel.still = 0
         channel.share_energy = 2 * symbols * self.stages.demodulator.loops.noise
         channel.droop_energy = symbols / (2 * max(channel.droop, LEAST_LEAK))
 

@@ -21,7 +21,7 @@ from steadytap.compiler.jit import inline, routine
 from steadytap.compiler.pairs import load_pair, times
 from steadytap.compiler.record import Range, Record, new
 from steadytap.compiler.scalar import clamp
-from steadytap.compiler.simd import LANES, c64, f32, fma, larger, load, splat, store, total
+from steadytap.compiler.simd import LANES, c64, f32, fma, highest, larger, load, splat, store, total
 from steadytap.receiver.baseband import Power
 from steadytap.receiver.demodulators.equalizer import equalize, finish_run, first_window, read_run, refill
 from steadytap.receiver.demodulators.levels import (
@@ -64,6 +64,8 @@ MOST_DROOP, LEAST_LEAK = 0.3, 1 / 64
 MOST_SHARE = 0.6
 #: At this wrong phase, data fits badly, and so does every idle pattern.
 RIVAL_TURN = 1j ** (2 / 3)
+# The DC after a packet looks like more of it. So a longer run than this, in vectors, is held until a change follows.
+_LONGEST_STILL = 3
 # The droop and the shares rest on about this many runs.
 _MEMORY_RUNS = 64
 # The neighbours of a vector's first and last level show across the axis. This is that noise, for each level.
@@ -88,6 +90,7 @@ class Channel(Record):
     droop: Annotated[float, Range(0, MOST_DROOP)]
     memory: Small  # a leaky sum of the decisions
     droop_energy: Power
+    still: int  # NRZ: vectors since the last change
     # The shares of the errors one and two levels away that are in each level's own.
     near: Share
     far: Share
@@ -184,6 +187,8 @@ def _weigh_rival(rails: Rails, at: int) -> float:
     evidence = log_product(demodulator.work[SCRATCH:], (fit + fit) / (fit + load(rails.rival, FIT, at)))
     if rails.form.audio:
         weigh_changes(demodulator, evidence)
+        soft = load(rails.rows, DECIDED, at)
+        rails.channel.still = 0 if min(highest(soft), highest(-soft)) > 0.5 else rails.channel.still + 1
     else:
         weigh_doubt(demodulator, RIVALS, evidence)
     return evidence
@@ -304,7 +309,8 @@ def demodulate_rails(rails: Rails, out: Floats, index: int) -> tuple[int, float]
     for first in range(0, RUN, LANES):
         _read_levels(rails, first * form.rails, LANES * form.rails, first + middle)
         proof += _weigh_group(rails, first * form.rails)
-        vouched = first + LANES if doubt_of(demodulator) < SLIGHT_DOUBT else vouched
+        is_sure = doubt_of(demodulator) < SLIGHT_DOUBT and rails.channel.still <= _LONGEST_STILL
+        vouched = first + LANES if is_sure else vouched
     _read_levels(rails, count, 2, RUN + middle)
     advance(demodulator)
     _follow_clock(rails)
