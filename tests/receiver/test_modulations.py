@@ -175,6 +175,11 @@ def test_noise_and_carriers_give_no_lock(name):
         assert refusal(name, 0.1 * noise[:20_000] + np.exp(2j * np.pi * frequency / RATE * np.arange(20_000)))
 
 
+def test_noise_that_fills_only_part_of_the_baseband_of_fsk_is_no_signal():
+    got = receive(receiver("fsk", 4), simulation.gaussian(np.random.default_rng(0), 12_000), None)
+    assert (got.events, got.receiver.metrics["diagnosis"]) == ([], "no signal")
+
+
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("factor", [0.5, 0.9, 1.5])
 def test_a_wrong_symbol_rate_is_named(name, factor):

@@ -171,7 +171,8 @@ class ToneFamily(_BinaryFamily):
         return run_tones(self.stages, self._tones, x, out, end)
 
     def acquire(self, start: int, count: int, middle: float) -> Attempt:
-        return acquire_tones(self.signal, start, count, middle, self._earliest)
+        sampled = 0.44 * self.signal.per_symbol * self.stages.front.resampler.rates.ratio
+        return acquire_tones(self.signal, start, count, middle, self._earliest, sampled)
 
     def explains(self, fit: Fit | None, tone: Tone) -> bool:
         assert isinstance(fit, ToneFit)

@@ -68,4 +68,5 @@ def diagnose_binary(
         return "looks like fsk, with an index that is not 0.5"
     if note or rate:
         return UNCLEAR
-    return what_is_left(samples[:: 2 if signal.per_symbol == 2 else 1], count, modulation == "nrz")
+    is_coloured = modulation == "nrz" or settings.samples_per_symbol < 0.8 * signal.per_symbol
+    return what_is_left(samples[:: 2 if signal.per_symbol == 2 else 1], count, is_coloured)

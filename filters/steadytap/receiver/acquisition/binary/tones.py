@@ -92,8 +92,8 @@ def _moving_sum(values: Floats, length: int) -> Doubles:
     return sums[:, length:] - sums[:, :-length]
 
 
-def _filtered(samples: Samples, middle: float) -> Samples | None:
-    """`[filter, sample]`, around the frequency `middle`. None if the spectrum is flat."""
+def _filtered(samples: Samples, middle: float, sampled: float) -> Samples | None:
+    """`[filter, sample]`, around the frequency `middle`. None if the spectrum is flat, as far as it was `sampled`."""
     count, powers = len(samples) // PER_SYMBOL, powers_of(samples)
     usual = powers.reshape(-1, 8 * PER_SYMBOL).mean(axis=1).repeat(8 * PER_SYMBOL)
     spectrum = np.roll(
@@ -101,7 +101,9 @@ def _filtered(samples: Samples, middle: float) -> Samples | None:
     )
     levels = np.convolve(powers_of(spectrum).reshape(_BANDS, -1).mean(axis=1), [0.25, 0.5, 0.25], "same") + 1e-30
     floor = float(np.sort(levels[4:-4])[6])
-    if levels[3:-3].max() < (1.1 + 7 / count**0.5) * floor:
+    reach = min(max(int(sampled * _BANDS / PER_SYMBOL), 3), _BANDS // 2 - 3)
+    heard = np.sort(levels[_BANDS // 2 - reach : _BANDS // 2 + reach])
+    if heard[-1] < (1.1 + 7 / count**0.5) * heard[reach // 2]:
         return None
     frequencies = np.arange(len(samples)) / count - PER_SYMBOL / 2
     shares = np.interp(
@@ -343,12 +345,18 @@ def _trim(fit: ToneFit, earliest: float) -> bool:
     return True
 
 
-def acquire_tones(signal: Signal, start: int, count: int, middle: float, earliest: float) -> Attempt:
-    """Try to make sense of `count` symbols from the position `start`. The signal may go back to `earliest`."""
+def acquire_tones(signal: Signal, start: int, count: int, middle: float, earliest: float, sampled: float) -> Attempt:
+    """Try to make sense of `count` symbols from the position `start`. The signal may go back to `earliest`.
+
+    The input's band reaches `sampled` symbol rates to either side.
+    """
     start, count = start + PER_SYMBOL * (count % LANES), count // LANES * LANES
     samples = joined(rows_between(signal.baseband, start, start + count * PER_SYMBOL))
     gain, middle = 1 / (float(np.abs(samples).max(initial=0)) + 1e-30), round(middle * count) / count
-    if len(samples) < count * PER_SYMBOL or (filtered := _filtered(samples * np.float32(gain), middle)) is None:
+    if (
+        len(samples) < count * PER_SYMBOL
+        or (filtered := _filtered(samples * np.float32(gain), middle, sampled)) is None
+    ):
         return Attempt(peaked=False)
     attempt, reading = Attempt(), Reading(signal, start, 1.0, middle / PER_SYMBOL).at_unit_power(gain**-2)
     for frequency, clock in _clocks(filtered):
@@ -359,7 +367,7 @@ def acquire_tones(signal: Signal, start: int, count: int, middle: float, earlies
             attempt = Attempt(reading, count, note=note)
         elif fit.reading.position < start and earliest < start - 2 * RUN * PER_SYMBOL:
             back = int(start - earliest) // PER_SYMBOL
-            longer = acquire_tones(signal, start - back * PER_SYMBOL, count + back, middle, np.inf)
+            longer = acquire_tones(signal, start - back * PER_SYMBOL, count + back, middle, np.inf, sampled)
             return (
                 longer
                 if longer.fit and longer.fit.reading.position < fit.reading.position
