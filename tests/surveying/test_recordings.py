@@ -61,6 +61,10 @@ def test_the_command_says_that_it_found_nothing(tmp_path):
         ("satellite/itasat1.wav", None, "bpsk", 1200, 1600),
         ("satellite/picsat_9k6.wav", None, "bpsk", 9570, 12193),
         ("cabled-qpsk/burst.cs16", 3.84e6, "qpsk", 480e3, 30e3),
+        ("aero/oqpsk.wav", None, "oqpsk", 5250, 5757),
+        ("fm-audio/irazu.wav", None, "nrz", 9600, 0),
+        ("iq/orbicraft.wav", None, "gmsk", 9600, 740),
+        ("iq/wmbus.cu8", 1.6e6, "fsk", 100e3, -12e3),
         ("iq/meteor.cu8", 300e3, "qpsk", 72e3, 3400),
     ],
 )

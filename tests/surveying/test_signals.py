@@ -40,6 +40,33 @@ def test_a_signal_is_measured_and_gets_its_own_name(rng, name, snr):
     assert locks(found.receiver, x)
 
 
+KEYED = {
+    "oqpsk": lambda rng: linear(rng, COUNT, "oqpsk", 20, 0.2, 20, rolloff=1.0),
+    "gmsk": lambda rng: fsk(rng, COUNT, 0.5, 20, 0.2, 20, bt=0.3),
+    "fsk": lambda rng: fsk(rng, COUNT, 1.0, 20, 0.2, 20),
+    "wide fsk": lambda rng: fsk(rng, COUNT, 4.0, 20, 0.2, 20),
+}
+
+
+@pytest.mark.parametrize("kind", KEYED)
+def test_modulations_that_pass_for_each_other_are_told_apart(rng, kind):
+    x = KEYED[kind](rng) + noise(rng, COUNT)
+    (found,) = survey(x, 1e6)
+    assert found.constellation == kind.split()[-1]
+    assert (found.symbol_rate, found.frequency_offset) == pytest.approx((50e3, 200e3), rel=3e-3)
+    assert locks(found.receiver, x)
+
+
+def test_a_packet_in_fm_audio_is_found_though_it_is_quieter_than_the_noise(rng):
+    audio = 4 * noise(rng, 3 * COUNT).real
+    audio[50_000:60_000] = 0.02 * audio[:10_000] + keyed(rng, 10_000, 5, smoothing=0.25)
+    audio = signal.sosfilt(signal.butter(2, 8000, fs=48e3, output="sos"), audio)
+    (found,) = survey(audio, 48e3)
+    assert (found.constellation, found.symbol_rate) == ("nrz", pytest.approx(9600, rel=1e-3))
+    assert found.times == [pytest.approx((50 / 48, 60 / 48), abs=0.02)]
+    assert locks(found.receiver, audio[:59_000])
+
+
 def test_a_crowded_band_on_sloping_noise_with_a_spur_and_impulses(rng):
     sent = [("qpsk", 20, -0.2, 30), ("bpsk", 16, -0.12, 20), ("qpsk", 25, 0.3, 12)]
     x = sum(linear(rng, COUNT, *each) for each in sent) + signal.lfilter([0.6], [1, -0.5], noise(rng, COUNT))
@@ -82,6 +109,7 @@ def test_a_pass_that_drifts_further_than_the_receiver_searches(rng):
     assert "drifts far" in result.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_symbol", [1200, 2500])
 def test_a_narrow_signal_in_a_wide_band(rng, per_symbol):
     count = 500 * per_symbol
@@ -106,6 +134,7 @@ UNKNOWN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", UNKNOWN)
 def test_what_the_receiver_cannot_take_is_listed_without_a_name(rng, kind):
     make, per_symbol = UNKNOWN[kind]

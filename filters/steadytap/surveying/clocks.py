@@ -29,11 +29,12 @@ _SHORTEST = 2 * _NEIGHBOURS
 SAME_RATE = 0.004
 
 
-@dataclass
+@dataclass(eq=False)
 class Clock:
     feature: Feature
     frequency: float  # cycles for each of the excerpt's samples
     evidence: float
+    clearest: float  # the evidence of one stretch
     stretches: list[Stretch]  # that show it, the clearest first
 
     def is_at(self, frequency: float) -> bool:
@@ -113,7 +114,7 @@ def _lines(stretch: Stretch, is_baseband: bool) -> Iterator[tuple[Feature, float
 def find_clocks(stretches: list[Stretch], is_baseband: bool) -> list[Clock]:
     """The lines that the stretches agree on, the most evident first."""
     lines = [
-        Clock(feature, frequency * stretch.rate, evidence, [stretch])
+        Clock(feature, frequency * stretch.rate, evidence, evidence, [stretch])
         for stretch in stretches
         if len(stretch.samples) >= _SHORTEST
         for feature, frequency, evidence in _lines(stretch, is_baseband)

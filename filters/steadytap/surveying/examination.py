@@ -82,13 +82,14 @@ def _locked(locks: list[Lock], band: Band, spans: list[Span]) -> Finding:
     name, weights = locks[0].trial.constellation, [len(lock.symbols) for lock in locks]
     carriers = [lock.trial.carrier for lock in locks]
     rate = float(np.average([lock.trial.symbol_rate for lock in locks], weights=weights))
-    spectrum = shape.spectrum_of([lock.stretch for lock in locks], carriers)
+    spectrum = shape.spectrum_of([lock.held for lock in locks], carriers)
     extent = shape.measure_extent(spectrum, rate if name in SHAPED else band.width)
     if name in SHAPED:
         rolloff = shape.find_rolloff(spectrum, rate)
-        width, snr = rate * (1 + rolloff), 1 / np.average([1 / lock.scatter.snr for lock in locks], weights=weights)
+        width = rate * (1 + rolloff)
     else:
-        rolloff, width, snr = None, extent.width, extent.power / extent.noise / rate
+        rolloff, width = None, extent.width
+    snr = np.exp(np.average([np.log(lock.scatter.snr) for lock in locks], weights=weights))
     centre = (min(carriers) + max(carriers)) / 2
     occupied = Band(centre - width / 2, centre + width / 2)
     return Finding(occupied, spans, float(snr), extent.power, rate, rolloff, name, carriers)
@@ -144,7 +145,8 @@ class Examiner:
                 found = _unlocked(stretches, clocks, band, spans)
             found.is_keyed = activity.step > _KEYED and total_length(activity.spans) < 0.6 * self._always[0].length
             same = (each for each in findings if found.constellation in (None, each.constellation))
-            if known := next((each for each in same if each.has_rate(found.symbol_rate)), None):
+            rates = [found.symbol_rate] if locks else [clock.frequency for clock in clocks[:1]]
+            if known := next((each for each in same if any(map(each.has_rate, rates))), None):
                 known.spans = joined(known.spans + found.spans, _PAUSE / band.width)
             elif found.symbol_rate or not findings:
                 findings.append(found)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import log
-from typing import Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from steadytap.arrays import Complexes, Samples
-from steadytap.config.choices import Constellation
+from steadytap.config.choices import POINTS_OF, Constellation
 from steadytap.config.receiver import MAX_LOOKBACK, MAX_SAMPLES_PER_SYMBOL, MIN_SAMPLES_PER_SYMBOL
 from steadytap.filter import Filter
 from steadytap.output import Output
@@ -16,8 +16,7 @@ from steadytap.receiver.modem.constellations import points_of
 from steadytap.surveying.channel import Stretch
 from steadytap.surveying.spans import Span, total_length
 
-# What the receiver's output looks like, for those that have no points of their own.
-_OUTPUTS = {"pi4-dqpsk": "8psk", "oqpsk": "qpsk", "gmsk": "bpsk", "fsk": "bpsk", "nrz": "bpsk"}
+_OUTPUTS: dict[str, Constellation] = POINTS_OF | {"pi4-dqpsk": "8psk"}
 _FEWEST_SYMBOLS, _STEP_SYMBOLS = 48, 512
 # Errors below this share of the distance between two points, rms, leave hardly any decision wrong.
 _CLEAN = 0.24
@@ -38,6 +37,7 @@ class Scatter(NamedTuple):
 
 
 def output_points(constellation: str) -> Complexes:
+    """All that the receiver gives out for this modulation."""
     return points_of(cast(Constellation, _OUTPUTS.get(constellation, constellation)))
 
 
@@ -47,6 +47,11 @@ class Lock:
     stretch: Stretch
     spans: list[Span]
     symbols: Samples
+
+    @property
+    def held(self) -> Stretch:
+        """The stretch from the first symbol under lock to the last."""
+        return self.stretch.within(Span(self.spans[0].start, self.spans[-1].stop))
 
     @property
     def share(self) -> float:
@@ -63,6 +68,8 @@ class Lock:
         points = output_points(self.trial.constellation)
         symbols = self.symbols[:: max(len(self.symbols) * len(points) >> 15, 1), None].astype(np.complex128)
         products = (symbols * points.conj()).real / np.sqrt(np.mean(np.abs(symbols) ** 2))
+        # A real output shows half of the noise.
+        unseen = 1 if symbols.imag.any() else 2
         gain, noise, energies = 1.0, 1e-6, np.abs(points) ** 2
         for _ in range(30):
             scores = (2 * gain * products - gain**2 * energies) / noise
@@ -71,7 +78,7 @@ class Lock:
             weights /= weights.sum(axis=1, keepdims=True)
             match = float(np.sum(weights * products)) / len(symbols)
             gain = match / float(weights.mean(axis=0) @ energies)
-            before, noise = noise, max(1 - gain * match, 1e-9)
+            before, noise = noise, max(unseen * (1 - gain * match), 1e-9)
             if abs(noise / before - 1) < 0.003:
                 break
         return Scatter(gain**2 / noise, likelihood)
@@ -80,14 +87,18 @@ class Lock:
 def try_lock(stretch: Stretch, trial: Trial) -> Lock | None:
     per_symbol = stretch.rate / trial.symbol_rate
     is_possible = max(MIN_SAMPLES_PER_SYMBOL, 1 + trial.rolloff) <= per_symbol <= MAX_SAMPLES_PER_SYMBOL
-    if not is_possible or trial.constellation not in get_args(Constellation):
+    if not is_possible:
         return None
-    offset = (trial.carrier - stretch.centre) / trial.symbol_rate
+    samples, offset = stretch.samples.real.astype(np.complex64), 0.0
+    if trial.constellation != "nrz":
+        # At zero frequency, the receiver could take a run of equal symbols for the radio's DC.
+        samples = stretch.samples * np.resize(np.array([1, 1j, -1, -1j], np.complex64), len(samples))
+        offset = (((trial.carrier - stretch.centre) / stretch.rate + 0.75) % 1 - 0.5) * per_symbol
     rates = {"sample_rate": per_symbol, "symbol_rate": 1, "frequency_offset": offset, "rolloff": trial.rolloff}
     receiver = Filter(receiver={"constellation": trial.constellation, "lookback": MAX_LOOKBACK // 2, **rates})
     outputs, readings = [], list[dict[str, Any]]()
     steps = max(round(len(stretch.samples) / per_symbol / _STEP_SYMBOLS), 8)
-    for part in np.array_split(stretch.samples.real if trial.constellation == "nrz" else stretch.samples, steps):
+    for part in np.array_split(samples, steps):
         outputs.append(receiver.process(part))
         if receiver.status == "locked":
             readings.append(receiver.metrics)

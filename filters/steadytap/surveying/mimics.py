@@ -1,12 +1,15 @@
 """Locks that are true, but not on the modulation that was sent.
 
-Every BPSK symbol is a point of QPSK, MSK is BPSK through an echo, and on-off keying is BPSK with a carrier. A receiver
-that is told the wrong one can still lock. So a lock must also use all that its modulation offers, and nothing else.
+Every BPSK symbol is a point of QPSK, MSK is BPSK through an echo and nearly OQPSK, and on-off keying is BPSK with a
+carrier. A receiver that is told the wrong one can still lock. So a lock must also use all that its modulation offers,
+and nothing else.
 """
 
 import numpy as np
 
 from steadytap.arrays import Complexes, Doubles
+from steadytap.config.choices import POINTS_OF
+from steadytap.surveying import shape
 from steadytap.surveying.channel import Stretch
 from steadytap.surveying.locks import Lock, Trial, output_points
 
@@ -17,8 +20,17 @@ _LEAST_POINTS, _MIRRORED = 0.6, 4.0
 # In power. The square of MSK has two equal lines, and the carrier of on-off keying is half of it.
 _SECOND_LINE, _OWN_CARRIER = 0.25, 0.3
 # The lower power of on-off keying over its upper. Noise alone has 0.3.
-_KEYED_OFF = 0.2
-_MOST_SYMBOLS = 2048
+_OFF, _OFF_WITH_CARRIER = 0.12, 0.22
+# In symbol rates. MSK is 0.9 wide, and FSK of index 1 passes for it a quarter off its centre.
+_OFF_CENTRE, _WIDEST = 0.12, 1.2
+# Of the power. The dip of OQPSK is 0.22 at the largest roll-off, and a tight filter gives GMSK one of 0.13.
+_DEEPEST_DIP = 0.175
+# The kurtosis that is missing when a share of the errors comes from an unsteady carrier, times the points.
+_PHASE_NOISE = 0.4
+# The SNR in the spectrum over that of blurred symbols.
+_UNEXPLAINED = 16.0
+_BEYOND_DOUBT = 10.0
+_MOST_SYMBOLS = 4096
 
 
 def in_band(stretch: Stretch, trial: Trial) -> Complexes:
@@ -59,18 +71,84 @@ def _lines(blocks: Complexes, frequencies: list[float]) -> Doubles:
     return powers
 
 
-def _is_plain_bpsk(lock: Lock) -> bool:
-    trial, longest = lock.trial, max(lock.spans, key=lambda span: span.length)
-    samples = in_band(lock.stretch.within(longest).loudest(round(_MOST_SYMBOLS / trial.symbol_rate)), trial)
-    rate = trial.symbol_rate / lock.stretch.rate
-    size = min(round(_BLOCK / rate), len(samples))
+def _blocks(stretch: Stretch, trial: Trial) -> Complexes:
+    """The signal in rows of unit power, each short enough for its carrier to stand still."""
+    samples = in_band(stretch.loudest(round(_MOST_SYMBOLS / trial.symbol_rate)), trial)
+    size = min(round(_BLOCK * stretch.rate / trial.symbol_rate), len(samples))
     blocks = samples[: len(samples) // size * size].reshape(-1, size)
-    blocks = blocks / np.sqrt(np.mean(np.abs(blocks) ** 2, axis=1, keepdims=True) + 1e-60)
-    middle, *sides = _lines(blocks**2, [0, -rate, rate])
+    scaled: Complexes = blocks / np.sqrt(np.mean(np.abs(blocks) ** 2, axis=1, keepdims=True) + 1e-60)
+    return scaled
+
+
+def is_keyed_off(stretch: Stretch, width: float) -> bool:
+    """Whether the band is empty for every other symbol: on-off keying, or one tone of wide FSK."""
+    blocks = _blocks(stretch, Trial("", width, stretch.centre, 0.0))
     low, high = np.quantile(np.abs(blocks) ** 2, [0.35, 0.75])
-    is_msk = max(sides) - min(sides) > _SECOND_LINE * middle
-    return not is_msk and not (_lines(blocks, [0])[0] > _OWN_CARRIER and low < _KEYED_OFF * high)
+    line = np.mean(np.abs(np.fft.fft(blocks, 2 * blocks.shape[1])).max(axis=1) ** 2) / blocks.shape[1] ** 2
+    return bool(low < (_OFF_WITH_CARRIER if line > _OWN_CARRIER else _OFF) * high)
+
+
+def _are_errors_noise(lock: Lock) -> bool:
+    """Errors that are noise show in the envelope and the spectrum. Those of FSK that passes for weak PSK do not."""
+    points, extent = len(output_points(lock.trial.constellation)), _extent(lock)
+    # Few points blur only in strong noise, which a radio's filter may have cut to the signal's own band.
+    if (
+        points > 4
+        and not lock.is_clean
+        and extent.power / extent.noise / lock.trial.symbol_rate > _UNEXPLAINED * lock.scatter.snr
+    ):
+        return False
+    share = lock.scatter.snr / (lock.scatter.snr + 1)
+    excused = _PHASE_NOISE / points
+    return bool(np.mean(np.abs(_blocks(lock.held, lock.trial)) ** 4) > 2 - share**2 - excused)
+
+
+def _is_plain_bpsk(lock: Lock) -> bool:
+    rate = lock.trial.symbol_rate / lock.stretch.rate
+    middle, *sides = _lines(_blocks(lock.held, lock.trial) ** 2, [0, -rate, rate])
+    # An echo can tilt the band, but only a lock with a good SNR is believed away from its centre.
+    is_centred = lock.scatter.snr > _BEYOND_DOUBT or abs(_extent(lock).centre) < _OFF_CENTRE * lock.trial.symbol_rate
+    return is_centred and bool(max(sides) - min(sides) < _SECOND_LINE * middle)
+
+
+def _extent(lock: Lock) -> shape.Extent:
+    return shape.measure_extent(shape.spectrum_of([lock.held], [lock.trial.carrier]), lock.trial.symbol_rate)
+
+
+def _is_plain_oqpsk(lock: Lock) -> bool:
+    """BPSK is OQPSK at half its rate, half of that from its centre."""
+    return abs(_extent(lock).centre) < 2 * _OFF_CENTRE * lock.trial.symbol_rate
+
+
+def _is_plain_gmsk(lock: Lock) -> bool:
+    """Whether it is as narrow as an index of 0.5 makes it, around its carrier, with an envelope that ignores the data.
+
+    The power of OQPSK dips where I or Q changes sign, which is between two equal bits of GMSK. Noise does not hide
+    that, as it would a mere ripple.
+    """
+    trial, first = lock.trial, lock.spans[0]
+    rate, part = trial.symbol_rate, lock.stretch.within(first)
+    extent = _extent(lock)
+    if abs(extent.centre) > _OFF_CENTRE * rate or extent.width > _WIDEST * rate:
+        return False
+    bits = np.sign(lock.symbols[: min(int(first.length * rate), _MOST_SYMBOLS)].real)
+    pairs, power = bits[1:] * bits[:-1], np.abs(in_band(part, trial)) ** 2
+    places = (np.arange(len(pairs)) + np.arange(-1.5, 2.1, 0.25)[:, None]) * part.rate / rate
+    swings = np.interp(places, np.arange(len(power)), power) @ (pairs - pairs.mean()) / len(pairs)
+    return bool(np.max((swings[:-8] + swings[8:]) / 2 - swings[4:-4]) < _DEEPEST_DIP * extent.power)
+
+
+def _is_plain_nrz(lock: Lock) -> bool:
+    """BPSK in audio has two levels too, at the peaks of its carrier. But its power lies at half that rate."""
+    offsets, density = shape.spectrum_of([lock.held], [0.0])
+    low, high = (np.median(density[np.abs(offsets / lock.trial.symbol_rate - at) < 0.1]) for at in (0.15, 0.5))
+    return bool(low > high)
 
 
 def is_genuine(lock: Lock) -> bool:
-    return _is_varied(lock) and (lock.trial.constellation != "bpsk" or _is_plain_bpsk(lock))
+    is_plain = {"bpsk": _is_plain_bpsk, "oqpsk": _is_plain_oqpsk, "gmsk": _is_plain_gmsk, "nrz": _is_plain_nrz}.get(
+        lock.trial.constellation
+    )
+    if lock.trial.constellation not in POINTS_OF and not _are_errors_noise(lock):
+        return False
+    return _is_varied(lock) and (is_plain is None or is_plain(lock))

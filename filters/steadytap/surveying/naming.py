@@ -9,7 +9,7 @@ from steadytap.surveying.bands import Band
 from steadytap.surveying.channel import Stretch
 from steadytap.surveying.clocks import Clock, Feature
 from steadytap.surveying.locks import Lock, Trial, try_lock
-from steadytap.surveying.mimics import in_band, is_genuine
+from steadytap.surveying.mimics import in_band, is_genuine, is_keyed_off
 from steadytap.surveying.spans import share_within
 
 _PSK = ("bpsk", "qpsk", "pi4-dqpsk", "8psk")
@@ -19,16 +19,23 @@ SHAPED = (*_PSK, *_QAM, "oqpsk")
 # The modulations that have a line in each feature, the simplest first, with their symbol rates over its frequency.
 _MEANINGS: dict[Feature, list[tuple[str, float]]] = {
     "power": [(name, 1.0) for name in _PSK + _QAM],
-    "square": [("gmsk", 1.0), ("oqpsk", 0.5)],
+    "square": [("bpsk", 1.0), ("gmsk", 1.0), ("oqpsk", 0.5)],
     "frequency": [("gmsk", 1.0), ("fsk", 1.0)],
 }
+_FEATURES = list(_MEANINGS)
 _MOST_CLOCKS, _USUAL_ROLLOFF = 4, 0.35
+# Over a harmonic's evidence: what its fundamental needs to be tried first, and to rule the harmonic out.
+_FUNDAMENTAL, _OVERWHELMING = 0.03, 5.0
+# A stretch whose clock has this much evidence is long enough for the receiver.
+_AMPLE = 200
 # QAM is costly to try. It needs a good SNR and so few symbols, and an envelope with at least this kurtosis.
 _QAM_SYMBOLS, _LEAST_QAM_KURTOSIS = 3072, 1.25
 # Nor is it tried at rates far from the band's width.
 _QAM_RATES = 0.5, 1.6
 # Once this many symbols have been tried in bands where nothing locked, the weaker bands get fewer trials.
-_MOST_WASTED = 250_000
+_MOST_WASTED = 120_000
+# A later lock replaces a blurred one if its SNR is this many times as high.
+_CLEARER = 2.0
 # Locks are rivals if they hold for this share of the time that the longest does.
 _NEARLY = 0.7
 # A lock that is not clean may be a chance among the many trials of a survey, unless it holds for this many symbols.
@@ -51,6 +58,33 @@ def _trials(clock: Clock, stretch: Stretch, band: Band, is_baseband: bool) -> It
         yield Trial(name, rate, *guesses[key])
 
 
+def _harmonic(clock: Clock, base: Clock) -> int:
+    """Which multiple of a rate of FSK the clock is, or 0."""
+    multiple = round(clock.frequency / base.frequency)
+    return multiple if base.feature == "frequency" and clock.is_at(multiple * base.frequency) else 0
+
+
+def _in_order(clocks: list[Clock]) -> list[Clock]:
+    """The most evident. At one rate the quickest to try comes first, and the rate of FSK comes before its harmonics."""
+    ordered: list[Clock] = []
+    for clock in clocks[:_MOST_CLOCKS]:
+        same = sorted(
+            (each for each in clocks if each.is_at(clock.frequency)), key=lambda each: _FEATURES.index(each.feature)
+        )
+        slower = [each for each in clocks if clock.feature != "power" and _harmonic(clock, each) > 1]
+        if any(_harmonic(clock, each) > 2 and each.evidence > _OVERWHELMING * clock.evidence for each in slower):
+            continue
+        slower = [each for each in slower if each.evidence > _FUNDAMENTAL * clock.evidence][:1]
+        ordered += [each for each in slower + same if each not in ordered]
+    return ordered
+
+
+def _enough(clock: Clock, stretch: Stretch) -> int:
+    """The clearer the clock, the fewer samples the receiver needs."""
+    fewest = (_QAM_SYMBOLS if clock.feature == "power" else _PROOF) / clock.frequency
+    return round(max(stretch.span.length * _AMPLE / clock.clearest, fewest))
+
+
 def follow(trial: Trial, stretches: list[Stretch]) -> list[Lock]:
     """The locks of this modulation on these stretches, wherever Doppler has moved it to."""
     locks = []
@@ -70,19 +104,32 @@ class Namer:
 
     def locks(self, clocks: list[Clock], stretches: list[Stretch], band: Band, is_baseband: bool) -> list[Lock]:
         """Of the first modulation that holds. Each clock is tried on its clearest stretch, and the best on two."""
-        attempts = [(clock, clock.stretches[0]) for clock in clocks[:_MOST_CLOCKS]]
+        if not clocks or (not is_baseband and is_keyed_off(clocks[0].stretches[0], band.width)):
+            return []
+        clocks = _in_order(clocks)
+        attempts = [(clock, clock.stretches[0]) for clock in clocks]
         attempts += [(clock, stretch) for clock in clocks[:2] for stretch in clock.stretches[1:2]]
-        is_hurried, before = self._wasted > _MOST_WASTED, len(self._failures)
+        is_hurried, before, found = self._wasted > _MOST_WASTED, len(self._failures), list[Lock]()
         for clock, stretch in attempts[: 2 if is_hurried else None]:
-            trials = _trials(clock, stretch, band, is_baseband)
-            if best := self._best(
-                stretch, (each for each in trials if not is_hurried or each.constellation not in _QAM)
-            ):
+            # A blurred lock may be FSK in disguise, so that is still tried at the same rate.
+            if found and (clock.feature != "frequency" or not clock.is_at(found[0].trial.symbol_rate)):
+                continue
+            if not is_baseband:
+                stretch = stretch.loudest(_enough(clock, stretch))
+            trials = (
+                each
+                for each in _trials(clock, stretch, band, is_baseband)
+                if not is_hurried or each.constellation not in _QAM
+            )
+            best = self._best(stretch, trials)
+            if best and all(best.scatter.snr > _CLEARER * lock.scatter.snr for lock in found):
                 locks = follow(best.trial, stretches)
-                if any(lock.is_clean for lock in locks) or sum(len(lock.symbols) for lock in locks) >= _PROOF:
+                if any(lock.is_clean for lock in locks):
                     return locks
-        self._wasted += sum(trial.symbol_rate * stretch.span.length for trial, stretch in self._failures[before:])
-        return []
+                found = locks if sum(len(lock.symbols) for lock in locks) >= _PROOF else found
+        if not found:
+            self._wasted += sum(trial.symbol_rate * stretch.span.length for trial, stretch in self._failures[before:])
+        return found
 
     def _best(self, stretch: Stretch, trials: Iterator[Trial]) -> Lock | None:
         """The simplest that holds, unless it is blurred and one of the next two explains the symbols better."""

@@ -85,6 +85,8 @@ def _notes(selection: Selection, signals: list[Signal], excerpt: Excerpt, sample
     def hertz(frequency: float) -> str:
         return f"{frequency * sample_rate:,.0f} Hz" if sample_rate else f"{frequency:.4g}"
 
+    if not selection.is_complete:
+        yield "The spectrum has very many peaks, and those that stand out least were not examined."
     for image in selection.images:
         yield f"What lies at {hertz(image.band.centre)} is the radio's IQ image of a signal, and is not listed."
     for number, (found, signal) in enumerate(zip(selection.signals, signals, strict=True), 1):
