@@ -4,14 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from steadytap.surveying import shape
-from steadytap.surveying.activity import Activity
-from steadytap.surveying.bands import Band
-from steadytap.surveying.channel import Stretch, Tuner
-from steadytap.surveying.clocks import SAME_RATE, Clock, find_clocks
+from steadytap.surveying.detection.activity import Activity
+from steadytap.surveying.detection.bands import Band
 from steadytap.surveying.excerpt import Excerpt
-from steadytap.surveying.locks import Lock
-from steadytap.surveying.naming import SHAPED, Namer, follow
+from steadytap.surveying.recognition import shape
+from steadytap.surveying.recognition.channel import Stretch, Tuner
+from steadytap.surveying.recognition.clocks import SAME_RATE, Clock, find_clocks
+from steadytap.surveying.recognition.locks import Lock, Trial
+from steadytap.surveying.recognition.mimics import in_band
+from steadytap.surveying.recognition.naming import SHAPED, Namer, follow
 from steadytap.surveying.spans import Span, joined, total_length, without
 
 # The length of a stretch in cycles of the band's width, which are about symbols, and the margin around a burst.
@@ -22,6 +23,8 @@ _MOST_STRETCHES, _MOST_AT_BASEBAND, _MORE_IF_SHORT = 10, 128, 4
 _PAUSE = 100
 # A radio's gain wanders by less than this, in power.
 _KEYED = 5.0
+# The lower quartile of a constant envelope's power over the upper. PSK has at most 0.65.
+_CONSTANT = 0.7
 # This many transmitters may take turns in one band.
 _MOST_TURNS = 4
 # With neither lock nor clock, the SNR must pass 1 by this, over the root of the number of cycles that were seen.
@@ -44,6 +47,7 @@ class Finding:
     carriers: list[float] = field(default_factory=list)  # at each lock, in the order of time
     evidence: float = 0.0  # of its clock
     is_carrier: bool = False
+    is_strong_fsk: bool = False  # it has a clock and a constant envelope, but gave no lock
     is_keyed: bool = False  # it is off for much of the time, and not merely weaker
     stands_out: bool = True  # from noise, if only by its power
 
@@ -110,6 +114,8 @@ def _unlocked(stretches: list[Stretch], clocks: list[Clock], band: Band, spans: 
             clocks[0].evidence,
             extent.power / extent.noise / rate,
         )
+        power = np.abs(in_band(clocks[0].stretches[0], Trial("", extent.width, centre, 0.0))) ** 2
+        finding.is_strong_fsk = bool(np.quantile(power, 0.25) > _CONSTANT * np.quantile(power, 0.75))
     return finding
 
 

@@ -10,12 +10,12 @@ from pydantic import BaseModel
 from steadytap.config.ranges import Rate
 from steadytap.config.receiver import MAX_SAMPLES_PER_SYMBOL, MIN_SAMPLES_PER_SYMBOL
 from steadytap.recordings import Recording
+from steadytap.surveying.detection.overview import find_carriers, picture
+from steadytap.surveying.detection.spectrograms import Spectrogram, spectrograms_of
 from steadytap.surveying.examination import Finding
 from steadytap.surveying.excerpt import MAX_SAMPLES, Excerpt, excerpt_of_array, excerpt_of_recording
-from steadytap.surveying.overview import find_carriers, picture
 from steadytap.surveying.result import Carrier, Signal, Survey
 from steadytap.surveying.selection import Selection, find_signals
-from steadytap.surveying.spectrograms import Spectrogram, spectrograms_of
 
 Progress = Callable[[str], None]
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from steadytap.surveying.activity import Activity
-from steadytap.surveying.bands import Band, find_bands
+from steadytap.surveying.detection.activity import Activity
+from steadytap.surveying.detection.bands import Band, find_bands
+from steadytap.surveying.detection.spectrograms import Spectrogram
 from steadytap.surveying.examination import Examiner, Finding
 from steadytap.surveying.excerpt import Excerpt
 from steadytap.surveying.spans import share_within, total_length
-from steadytap.surveying.spectrograms import Spectrogram
 
 # Nothing that came through the antenna lies this far below the noise that did.
 _BELOW_NOISE = 30.0
@@ -17,8 +17,8 @@ _BELOW_NOISE = 30.0
 _SPLATTER = 10.0
 # The search ends after this many bands without a lock. They come in the order in which they stand out.
 _MOST_FRUITLESS = 100
-# An SNR at which a lock is just possible.
-_BARELY = 3.0
+# The SNR at which a lock is just possible, and one that a signal with a visibly constant envelope would pass.
+_BARELY, _BLURRED = 3.0, 8.0
 # Sidelobes reach this many widths from a signal's centre.
 _SIDELOBES = 3.0
 
@@ -31,7 +31,8 @@ def _explains(found: Finding, band: Band, activity: Activity) -> bool:
     power = (
         band.width * sum(activity.level(span) * span.length for span in activity.spans) / total_length(activity.spans)
     )
-    return shared > 0.5 * band.width or (shared > 0.5 * found.band.width and found.power > 0.7 * power)
+    is_part = shared > 0.5 * band.width and (found.snr > _BLURRED or power < 3 * found.power)
+    return is_part or (shared > 0.5 * found.band.width and found.power > 0.7 * power)
 
 
 def _overlap(one: Finding, other: Finding) -> bool:
@@ -59,6 +60,13 @@ def _is_sidelobe(found: Finding, source: Finding) -> bool:
     """The sidelobes of square pulses carry the same data, and may just give a lock."""
     is_alike = found.constellation == source.constellation and found.has_rate(source.symbol_rate, 1e-4)
     return is_alike and found.snr < _BARELY and found.density * _SPLATTER**2 < source.density
+
+
+def _is_fragment(found: Finding, whole: Finding) -> bool:
+    """Parts of FSK with more than two levels give blurred locks, or locks at a multiple of its rate."""
+    if not (whole.is_strong_fsk and found.constellation and found.symbol_rate and _overlap(whole, found)):
+        return False
+    return found.snr < _BLURRED or any(whole.has_rate(found.symbol_rate / multiple) for multiple in (2, 3, 4))
 
 
 def _is_splatter(found: Finding, source: Finding) -> bool:
@@ -98,6 +106,7 @@ class Selection(NamedTuple):
 
 def find_signals(excerpt: Excerpt, spectrograms: list[Spectrogram], progress: Callable[[str], None]) -> Selection:
     (findings, is_complete), kept = _examined(excerpt, spectrograms, progress), list[Finding]()
+    findings = [found for found in findings if not any(_is_fragment(found, whole) for whole in findings)]
     passbands = [found for found in findings if _is_passband(found, excerpt)]
     noises = [found.density / found.snr for found in findings if found.constellation]
     noise = max(noises + [found.density for found in passbands], default=0.0)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from steadytap.arrays import Samples
-from steadytap.surveying.bands import Band
+from steadytap.surveying.detection.bands import Band
 from steadytap.surveying.excerpt import Excerpt
 from steadytap.surveying.spans import Span
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from steadytap.arrays import Complexes, Doubles
 from steadytap.config.choices import POINTS_OF
-from steadytap.surveying import shape
-from steadytap.surveying.channel import Stretch
-from steadytap.surveying.locks import Lock, Trial, output_points
+from steadytap.surveying.recognition import shape
+from steadytap.surveying.recognition.channel import Stretch
+from steadytap.surveying.recognition.locks import Lock, Trial, output_points
 
 # In this share of the blocks, the symbols must be less like themselves, at any lag, than this.
 _LEAST_DATA, _BLOCK, _ALIKE = 0.1, 128, 0.5

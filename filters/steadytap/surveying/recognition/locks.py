@@ -13,7 +13,7 @@ from steadytap.config.receiver import MAX_LOOKBACK, MAX_SAMPLES_PER_SYMBOL, MIN_
 from steadytap.filter import Filter
 from steadytap.output import Output
 from steadytap.receiver.modem.constellations import points_of
-from steadytap.surveying.channel import Stretch
+from steadytap.surveying.recognition.channel import Stretch
 from steadytap.surveying.spans import Span, total_length
 
 _OUTPUTS: dict[str, Constellation] = POINTS_OF | {"pi4-dqpsk": "8psk"}

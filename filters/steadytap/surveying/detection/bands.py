@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from steadytap.arrays import Doubles, Floats
-from steadytap.surveying.spectrograms import DEEPEST, INDEPENDENT, STEP, Spectrogram, merged
+from steadytap.surveying.detection.spectrograms import DEEPEST, INDEPENDENT, STEP, Spectrogram, merged
 
 # What is narrower than this many bins is left to a finer resolution.
 NARROWEST = 5

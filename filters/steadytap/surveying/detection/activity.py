@@ -5,9 +5,9 @@ from math import log
 import numpy as np
 from scipy import ndimage
 
-from steadytap.surveying.bands import NARROWEST, Band
+from steadytap.surveying.detection.bands import NARROWEST, Band
+from steadytap.surveying.detection.spectrograms import DEEPEST, INDEPENDENT, Spectrogram
 from steadytap.surveying.spans import Span, runs_of
-from steadytap.surveying.spectrograms import DEEPEST, INDEPENDENT, Spectrogram
 
 # The average is long enough for the step from noise to signal to be this many standard deviations.
 _STEP = 12.0

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from steadytap.surveying.detection.spectrograms import Spectrogram
 from steadytap.surveying.excerpt import Excerpt
 from steadytap.surveying.spans import Span
-from steadytap.surveying.spectrograms import Spectrogram
 
 _ROWS, _COLUMNS = 256, 512
 # A carrier stands this many standard deviations above the bins around it, and at least twice as high.

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from steadytap.analysis.spectra import power_spectrum
 from steadytap.arrays import Doubles
-from steadytap.surveying.channel import OVERSAMPLING, Stretch
+from steadytap.surveying.recognition.channel import OVERSAMPLING, Stretch
 
 _BINS = 256
 _ROLLOFFS = np.arange(0.05, 1.001, 0.01)

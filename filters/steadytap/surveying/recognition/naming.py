@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from steadytap.surveying import shape
-from steadytap.surveying.bands import Band
-from steadytap.surveying.channel import Stretch
-from steadytap.surveying.clocks import Clock, Feature
-from steadytap.surveying.locks import Lock, Trial, try_lock
-from steadytap.surveying.mimics import in_band, is_genuine, is_keyed_off
+from steadytap.surveying.detection.bands import Band
+from steadytap.surveying.recognition import shape
+from steadytap.surveying.recognition.channel import Stretch
+from steadytap.surveying.recognition.clocks import Clock, Feature
+from steadytap.surveying.recognition.locks import Lock, Trial, try_lock
+from steadytap.surveying.recognition.mimics import in_band, is_genuine, is_keyed_off
 from steadytap.surveying.spans import share_within
 
 _PSK = ("bpsk", "qpsk", "pi4-dqpsk", "8psk")

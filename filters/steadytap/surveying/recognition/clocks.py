@@ -14,7 +14,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from steadytap.arrays import Doubles, Floats, Samples
-from steadytap.surveying.channel import OVERSAMPLING, Stretch
+from steadytap.surveying.recognition.channel import OVERSAMPLING, Stretch
 
 Feature = Literal["power", "square", "frequency"]
 
