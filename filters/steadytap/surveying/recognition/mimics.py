@@ -6,6 +6,7 @@ and nothing else.
 """
 
 import numpy as np
+from scipy import ndimage
 
 from steadytap.arrays import Complexes, Doubles
 from steadytap.config.choices import POINTS_OF
@@ -29,7 +30,8 @@ _DEEPEST_DIP = 0.175
 _PHASE_NOISE = 0.4
 # The SNR in the spectrum over that of blurred symbols.
 _UNEXPLAINED = 16.0
-_BEYOND_DOUBT = 10.0
+# An SNR below any at which the receiver locks on a signal, and one at which its symbols speak for themselves.
+_LEAST_SNR, _BEYOND_DOUBT = 0.4, 10.0
 _MOST_SYMBOLS = 4096
 
 
@@ -135,7 +137,10 @@ def _is_plain_gmsk(lock: Lock) -> bool:
     pairs, power = bits[1:] * bits[:-1], np.abs(in_band(part, trial)) ** 2
     places = (np.arange(len(pairs)) + np.arange(-1.5, 2.1, 0.25)[:, None]) * part.rate / rate
     swings = np.interp(places, np.arange(len(power)), power) @ (pairs - pairs.mean()) / len(pairs)
-    return bool(np.max((swings[:-8] + swings[8:]) / 2 - swings[4:-4]) < _DEEPEST_DIP * extent.power)
+    # A spur adds power, but no dip.
+    offsets, density = shape.spectrum_of([lock.held], [trial.carrier])
+    own = shape.measure_extent(shape.Spectrum(offsets, ndimage.median_filter(density, 11)), rate).power
+    return bool(np.max((swings[:-8] + swings[8:]) / 2 - swings[4:-4]) < _DEEPEST_DIP * own)
 
 
 def _is_plain_nrz(lock: Lock) -> bool:
@@ -151,4 +156,4 @@ def is_genuine(lock: Lock) -> bool:
     )
     if lock.trial.constellation not in POINTS_OF and not _are_errors_noise(lock):
         return False
-    return _is_varied(lock) and (is_plain is None or is_plain(lock))
+    return lock.scatter.snr > _LEAST_SNR and _is_varied(lock) and (is_plain is None or is_plain(lock))
