@@ -38,3 +38,14 @@ def test_cuts_and_a_snapshot_while_it_finds_the_phase():
     first = cut.process(x[:101], d[:101])
     cut = Filter.restore(json.loads(json.dumps(cut.snapshot())))
     np.testing.assert_array_equal(Output.concatenate([first, cut.process(x[101:], d[101:])]).error, whole.error)
+
+
+@pytest.mark.parametrize(("drive", "is_saturated"), [(3, True), (0.7, False)])
+def test_only_a_saturated_amplifier_is_held_at_its_measured_peak(drive, is_saturated):
+    x, d = recordings(60_000, drive=drive)
+    fit = identify(x[:3000], d[:3000], features="polynomial", order=8, taps=6)
+    assert np.abs(x).max() > 1.1 * np.abs(x[:3000]).max()
+    assert fit.model.input_limit == (pytest.approx(np.abs(x[:3000]).max()) if is_saturated else None)
+    if is_saturated:
+        for predicted in (fit.predict(x), fit.filter().process(x, d).prediction):
+            assert np.abs(predicted).max() < 1.2 * np.abs(d).max()

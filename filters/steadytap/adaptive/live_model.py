@@ -115,7 +115,7 @@ class LiveModel(Predictor):
             self._automatic.load(motion)
             self._automatic.memory.pace.from_model = True
             self._automatic.adopt(core.memory.state.age)
-        input_limit, output_limit = model.limits or (0.0, 0.0)
+        input_limit, output_limit = model.limits
         heard = np.zeros(0, np.complex64)
         self._origin = Origin.of(
             mirrored=model.mirrored, input_limit=input_limit, output_limit=output_limit, heard=heard

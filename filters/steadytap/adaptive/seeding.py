@@ -23,8 +23,8 @@ class Seed(NamedTuple):
     delay: int | None = None
     #: The weights give the conjugate of `d`.
     mirrored: bool = False
-    #: The largest magnitudes of `x` and of the prediction.
-    limits: tuple[float, float] | None = None
+    #: The largest magnitudes of `x` and of the prediction, or zero for any.
+    limits: tuple[float, float] = (0.0, 0.0)
 
 
 def _pulse(fraction: float) -> Complexes:

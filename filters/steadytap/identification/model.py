@@ -47,13 +47,15 @@ class SavedModel(BaseModel):
     input_peak: Level
     clock_offset_ppm: Annotated[float, Field(ge=-1e3, le=1e3)]
     mirrored: bool
+    input_limit: Level | None
     output_limit: Level | None
 
     @model_validator(mode="before")
     @classmethod
     def _from_version_1(cls, given: Any) -> Any:
         if isinstance(given, dict) and given.get("version") == 1:
-            return given | {"version": 2, "clock_offset_ppm": 0.0, "mirrored": False, "output_limit": None}
+            limits = dict.fromkeys(("input_limit", "output_limit"))
+            return given | {"version": 2, "clock_offset_ppm": 0.0, "mirrored": False} | limits
         return given
 
 
@@ -74,7 +76,9 @@ class Model:
     clock_offset_ppm: float = 0.0
     #: I and Q are swapped: the equation gives the conjugate of `d`.
     mirrored: bool = False
-    #: Of a predistorter. Its input is limited to `input_peak`, and its output to this.
+    #: Of a saturated system or a predistorter. Larger inputs count as this large, and keep their phase.
+    input_limit: float | None = None
+    #: Of a predistorter: the largest magnitude of its output.
     output_limit: float | None = None
 
     @property
@@ -93,8 +97,8 @@ class Model:
                 "the peak of what it was fitted on"
             )
             warnings.warn(message, ExtrapolationWarning, stacklevel=2)
-        if self.output_limit:
-            inputs = limited(inputs, self.input_peak)
+        if self.input_limit:
+            inputs = limited(inputs, self.input_limit)
         count = len(inputs)
         if carrier and self.clock_offset_ppm:
             clock = 1 + 1e-6 * self.clock_offset_ppm
@@ -134,7 +138,7 @@ class Model:
             self.dc if live.config.dc else 0j,
             self.delay - spare if slides else None,
             self.mirrored,
-            (self.input_peak, self.output_limit) if self.output_limit else None,
+            (self.input_limit or 0.0, self.output_limit or 0.0),
         )
         live.seed(weights.reshape(len(weights), -1), seed)
         return live

@@ -22,6 +22,7 @@ from steadytap.identification.regression.problem import Problem, split_rows
 from steadytap.identification.regression.scores import check_relation, linear_baseline, score
 from steadytap.identification.regression.solver import Solution, solve
 from steadytap.identification.regression.spread import powers
+from steadytap.identification.saturation import held_at_saturation
 from steadytap.identification.settings import MAX_SAMPLES, IdentificationError, IdentifySettings, TooLargeError
 from steadytap.identification.verdict.evidence import Evidence
 from steadytap.identification.verdict.findings import corrections_made
@@ -167,9 +168,10 @@ def _model_of(prepared: Prepared, weights: Complexes) -> Model:
         raise IdentificationError("the fit cannot be solved: its weights are out of range")
     peak = max(float(np.quantile(magnitudes(records.x[thinned(records.x)]), 0.999)), records.x_rms)
     dc = complex(weights[-1]) if structure.dc else 0j
-    return Model(
+    model = Model(
         shape, structure.delay, taps, dc, correction.carrier, min(peak, 1e15), 1e6 * correction.clock, prepared.mirrored
     )
+    return held_at_saturation(model, records, structure.lag)
 
 
 def _gain(evidence: Evidence) -> complex:

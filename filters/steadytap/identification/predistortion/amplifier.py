@@ -22,6 +22,7 @@ from steadytap.identification.records import ENOUGH, excerpt
 from steadytap.identification.regression.design import Design
 from steadytap.identification.regression.problem import Problem
 from steadytap.identification.regression.spread import Spread, powers
+from steadytap.identification.saturation import measured_peak
 
 _SPARE_TAPS = 5
 # A smaller fraction of a sample is the amplifier's own group delay, and is equalized. A larger one is the recorder's.
@@ -117,10 +118,8 @@ class Amplifier:
         noise = max(float(powers(errors / np.float32(abs(fit.gain)) / level).mean()), _LEAST_NOISE)
         design = Design(shape, x, structure.delay - _SPARE_TAPS, [rows[inner]])
         weights = _likeliest_weights(design, difference, noise, on_pass) * level
-        # Impulses in the recording of the input never reached the amplifier.
         measured = excerpt(records.x[:, 0], rows.start - lag, rows.stop - lag)
-        sizes = np.abs(records.x[:, 0])
-        peak = float(sizes[sizes <= 1.6 * fit.model.input_peak].max())
+        peak = measured_peak(records.x, fit.model)
         return cls(shape, structure.delay - _SPARE_TAPS - lag, weights, peak, limited(measured, peak))
 
     def __call__(self, drive: Samples) -> Samples:

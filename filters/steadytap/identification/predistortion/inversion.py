@@ -77,7 +77,16 @@ class Inversion:
             # Like the amplifier's model, it stays a flat gain where the signal says nothing.
             weights = cho_solve(cho_factor(gram), design.project(drive - wanted)).reshape(taps, -1)[::-1].copy()
             weights[before, 0] += gain * self._signal_peak
-            model = Model(shape, -before, weights, 0j, 0.0, self._signal_peak, output_limit=self._peak_drive)
+            model = Model(
+                shape,
+                -before,
+                weights,
+                0j,
+                0.0,
+                self._signal_peak,
+                input_limit=self._signal_peak,
+                output_limit=self._peak_drive,
+            )
             output = amplifier(model.predict(self._signal))
             fitted.append((mean_power((output - wanted)[taps:-taps]), model, output))
         least = min(error for error, _, _ in fitted)
