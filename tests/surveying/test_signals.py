@@ -174,3 +174,10 @@ def test_noise_holds_nothing(rng, kind):
 def test_bad_input_is_named(x, rate, cause):
     with pytest.raises(ValueError, match=cause):
         survey(x, rate)
+
+
+@pytest.mark.parametrize("kind", ["ringing", "bursts"])
+def test_impulses_do_not_hide_a_signal(rng, kind):
+    x = simulation.link(simulation.random_symbols(rng, 20_000, "qpsk"))
+    strongest = survey(x + simulation.impulse_noise(rng, len(x), kind), 4)[0]
+    assert (strongest.constellation, strongest.symbol_rate) == ("qpsk", pytest.approx(1, abs=1e-3))

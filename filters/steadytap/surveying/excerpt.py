@@ -13,8 +13,9 @@ from steadytap.surveying.spans import Span
 
 MAX_SAMPLES = 1 << 24
 _PIECES = 16
-# An impulse is this many times the mean magnitude of the blocks around it. Gaussian noise gets there once in a million.
-_IMPULSE, _BLOCK = 6.0, 128
+# An impulse is this many times the median magnitude of the blocks around it, in complex and in real samples. Gaussian
+# noise gets there once in a million. The mean would not do, since impulses that ring can hold most of the power.
+_IMPULSE, _REAL_IMPULSE, _BLOCK = 4.5, 7.2, 128
 _LARGEST = 1e15
 
 
@@ -59,12 +60,15 @@ def _cleaned(parts: list[Samples], pieces: list[Span], total: int, notes: list[s
     if len(invalid):
         notes = [*notes, f"{len(invalid):,} samples were not finite or above {_LARGEST:g}, and were taken as zero."]
     # A narrow filter would smear an impulse over many symbols, where the receiver could no longer blank it.
-    blocks = sizes.reshape(-1, _BLOCK)
-    impulses = np.flatnonzero(blocks > _IMPULSE * maximum_filter1d(blocks.mean(axis=1), 3)[:, None])
+    blocks, is_real = sizes.reshape(-1, _BLOCK), not samples.imag.any()
+    usual = maximum_filter1d(np.sort(blocks[:, ::3])[:, _BLOCK // 6], 5)
+    impulses = np.flatnonzero(
+        blocks > (_REAL_IMPULSE if is_real else _IMPULSE) * np.where(usual, usual, np.inf)[:, None]
+    )
     samples[impulses] = sizes[impulses] = 0
     scale = max(float(sizes.max()), 1e-30)
     samples *= np.float32(1 / scale)
-    return Excerpt(samples[:count], pieces, total, not samples.imag.any(), scale, notes)
+    return Excerpt(samples[:count], pieces, total, is_real, scale, notes)
 
 
 def excerpt_of_array(x: ArrayLike, most: int) -> Excerpt:
