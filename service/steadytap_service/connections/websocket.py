@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from starlette.requests import HTTPConnection
 from starlette.websockets import WebSocketDisconnect
-from uvicorn._types import ASGIReceiveEvent
+from uvicorn._types import ASGIReceiveEvent, ASGISendEvent
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame, apply_mask  # type: ignore[attr-defined]
 from websockets.http11 import Request
@@ -24,6 +24,8 @@ from steadytap_service.connections.liveness import has_vanished
 
 _SCOPE_KEY = "steadytap.socket"
 _CHECK_SECONDS, _JAMMED_CHECKS = 3, 7
+# A write costs as much as a short message's work, so replies are gathered up to this size while more messages wait.
+_GATHERED_BYTES = CONNECTION_BYTES * 3 // 4
 _BUSY = encode_text(type="busy").encode()
 
 
@@ -39,6 +41,8 @@ class MeteredSocket(WebSocketsSansIOProtocol):
         self._frame_rest = self._received = self._reply_bytes = 0
         self._listening = self._waiting = self._paused = self._skipping = self._finished = False
         self._backlog = self._backlog_checks = 0
+        self._gathered: list[bytes | memoryview] = []
+        self._gathered_bytes = 0
         # Set only on a socket that is relayed, when there are bytes to pass on.
         self._relayed: asyncio.Event | None = None
 
@@ -72,6 +76,7 @@ class MeteredSocket(WebSocketsSansIOProtocol):
             await super().run_asgi()
         finally:
             # The cost belongs to a route, which would keep its session in memory.
+            self._write_gathered()
             self._finished, self.cost = True, self._reading_cost
             # A message half read, or a reply not yet sent, keeps its claim until the connection ends.
             if self.disconnected or not (self._frame_rest or self.frames or self.transport.get_write_buffer_size()):
@@ -136,6 +141,7 @@ class MeteredSocket(WebSocketsSansIOProtocol):
             end = min(position + self._frame_rest, len(data))
             self._frame_rest -= end - position
             if not self._skipping:
+                self._write_gathered()
                 super().data_received(data if end - position == len(data) else data[position:end])
             position = end
         self._keep_unread(data if position < len(data) else b"", position if position < len(data) else 0)
@@ -221,7 +227,24 @@ class MeteredSocket(WebSocketsSansIOProtocol):
         if self.close_sent or self.transport.is_closing():
             raise WebSocketDisconnect(1006)
         self._reply_bytes = sum(map(len, parts))
-        self.transport.writelines([server_header(TEXT if is_text else BINARY, self._reply_bytes), *parts])
+        is_first = not self._gathered
+        self._gathered += (server_header(TEXT if is_text else BINARY, self._reply_bytes), *parts)
+        self._gathered_bytes += self._reply_bytes
+        if not self._unread or self._gathered_bytes > _GATHERED_BYTES:
+            self._write_gathered()
+        elif is_first:
+            self.loop.call_soon(self._write_gathered)
+
+    def _write_gathered(self) -> None:
+        """Whatever else writes a message or a close frame calls this first, so that the order is kept."""
+        if self._gathered:
+            parts, self._gathered, self._gathered_bytes = self._gathered, [], 0
+            if not self.transport.is_closing():
+                self.transport.writelines(parts)
+
+    async def send(self, message: ASGISendEvent) -> None:
+        self._write_gathered()
+        await super().send(message)
 
     def begin_relay(self) -> None:
         """From here on bytes pass as they are, the answer to the handshake included."""
@@ -244,6 +267,7 @@ class MeteredSocket(WebSocketsSansIOProtocol):
             self.transport.write(data)
 
     def shutdown(self) -> None:
+        self._write_gathered()
         # A close frame of our own could land in the middle of a relayed one.
         self.transport.close() if self._relayed else super().shutdown()
 
