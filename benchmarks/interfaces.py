@@ -156,7 +156,7 @@ def _seconds_to_stream(*arguments: object) -> float:
 
 def startup() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        simulation.link(simulation.random_symbols(np.random.default_rng(0), 5000)).tofile(
+        simulation.link(simulation.random_symbols(np.random.default_rng(0), 5000, "qpsk")).tofile(
             link := Path(folder, "x.cf32")
         )
         starts = {

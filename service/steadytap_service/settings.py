@@ -54,16 +54,16 @@ class Settings(BaseSettings):
     max_message_bytes: PositiveInt = 16 * MEBIBYTE
     """A binary stream message. A text message may be a quarter of this."""
     max_body_bytes: PositiveInt = 16 * MEBIBYTE
-    """A request's body, other than an identification's."""
+    """A request's body, other than a job's."""
     max_upload_bytes: PositiveInt = 512 * MEBIBYTE
-    """The uploads of one identification. Its JSON body may be an eighth of this."""
+    """The uploads of one job. Its JSON body may be an eighth of this."""
     max_job_samples: PositiveInt = 20_000_000
-    """Samples in each recording of an identification."""
+    """Samples in each recording of a job."""
     max_jobs: PositiveInt = 2
-    """Identifications that run at once."""
+    """Jobs (identifications, predistorters and surveys) that run at once."""
     max_job_memory_bytes: PositiveInt = 2048 * MEBIBYTE
-    """Memory for the data of one identification, which has a process of its own. Enforced on Linux."""
+    """Memory for the data of one job, which has a process of its own. Enforced on Linux."""
     max_job_seconds: PositiveFloat = 600.0
-    """How long an identification may run."""
+    """How long a job may run."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least level that is logged."""
