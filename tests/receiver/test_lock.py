@@ -100,3 +100,16 @@ def test_few_samples_a_symbol_and_clocks_far_off(samples_per_symbol, ppm):
     reception = blind(count=6000, samples_per_symbol=samples_per_symbol, clock_ppm=ppm)
     assert reception.edges[0] < 2
     assert reception.score(10, 5800).mer_db > 21.5
+
+
+def test_a_lock_at_a_wrong_rate_ends_although_weak_bpsk_fits_at_any_timing():
+    sent, receiver = symbols(40_000, "bpsk"), receiver_for("bpsk")
+    x = simulation.link(sent, echoes=(), snr_db=-3)
+    receiver.process(x[:60_000])
+    snapshot = receiver.snapshot()
+    assert receiver.status == "locked"
+    snapshot["state"]["learnt"]["receiver"]["clock_offset_ppm"] = -11_000.0
+    reception = receive(Filter.restore(snapshot), x[60_000:], sent)
+    assert reception.events == ["unlock", "lock"]
+    assert reception.edges[0] < receiver.outputs + 5000
+    assert reception.receiver.metrics["clock_offset_ppm"] == pytest.approx(50, abs=200)

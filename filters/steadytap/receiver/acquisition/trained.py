@@ -103,7 +103,9 @@ def with_data(fit: Fit) -> Fit:
     longer.known = longer.decisions
     longer.solve()
     longer.settle(2)
-    return longer if longer.noise < fit.fresh_noise and longer.trusted > 0.85 * longer.count else fit
+    # So few symbols can flatter their own fit by this much, above all if they repeat.
+    is_data = longer.noise < 2 * fit.fresh_noise and longer.trusted > 0.85 * longer.count
+    return longer if is_data else fit
 
 
 def find_sequence(symbols: Samples, known: Samples, telling: Flags, alphabet: Alphabet, grid: float) -> Sighting | None:

@@ -15,10 +15,12 @@ from steadytap.receiver.acquisition.binary.rail_fit import RailFit
 from steadytap.receiver.acquisition.binary.rails import acquire_rails
 from steadytap.receiver.acquisition.binary.tones import ToneFit, acquire_tones, shape_templates
 from steadytap.receiver.acquisition.blind import Attempt
+from steadytap.receiver.acquisition.clock import find_clock
 from steadytap.receiver.acquisition.diagnosis import diagnose
 from steadytap.receiver.acquisition.fitting import Fit
 from steadytap.receiver.acquisition.lines import Tone
-from steadytap.receiver.acquisition.reading import Signal
+from steadytap.receiver.acquisition.reading import Reading, Signal
+from steadytap.receiver.assembly import AUDITED
 from steadytap.receiver.control.handover import hand_over, start_reading
 from steadytap.receiver.demodulators.equalizer import refill_line
 from steadytap.receiver.demodulators.rails import LEAST_LEAK, new_rails
@@ -34,6 +36,15 @@ from steadytap.state.working import Parts
 
 # A line this near to a tone of FSK, in symbol rates, is taken for that tone.
 _ON_TONE = 0.06
+# In more noise than this, symbols read at any timing fit about as well, so only the clock's line shows a wrong rate.
+_BLIND_TO_TIMING = 0.5
+# Two clocks differ if they part by this many symbols within a stretch, and by more than a loop's jitter in rate.
+_PARTING, _RATE_JITTER = 1.5, 1e-3
+
+
+def contradicts(clock: Reading | None, step: float, noise: float, count: int) -> bool:
+    """Whether symbols that are this noisy, and were read at this `step`, were read at another rate than `clock`."""
+    return bool(clock and noise > _BLIND_TO_TIMING and abs(clock.step - step) > max(_PARTING / count, _RATE_JITTER))
 
 
 class Family:
@@ -59,6 +70,15 @@ class Family:
     def take_over(self, fit: Fit, start: int) -> None:
         """Go on from symbol `start` of the fit's stretch."""
         hand_over(self.stages.demodulator, self._core, self._mix, fit, start)
+
+    def has_lost_clock(self) -> bool:
+        """Whether the latest symbols of a lock have another rate than the one that it follows."""
+        watch, sync, noise = self.stages.watch, self.stages.demodulator.sync, self.stages.demodulator.loops.noise
+        count, signal = min(watch.made - watch.start, self.longest), self.signal
+        if signal.modulation != "linear" or signal.per_symbol == 1 or count < AUDITED or noise <= _BLIND_TO_TIMING:
+            return False
+        clock = find_clock(signal, sync.position - count * signal.per_symbol, count, sync.frequency * signal.per_symbol)
+        return contradicts(clock.reading, sync.step, noise, count)
 
     def explains(self, fit: Fit | None, tone: Tone) -> bool:
         """Whether a line that has been taken out may be the signal's own, although the signal fits without it."""

@@ -128,6 +128,8 @@ class Lock:
             place = self.event("diverged", stages.watch.made)
             return [self._core.divergence_event(place.input_index, place.output_index)]
         if request == pipeline.DUE and stages.watch.mode == LOCKED:
+            if self.family.has_lost_clock():
+                return self.give_up()
             stages.watch.suspect &= stages.watch.vouched < stages.watch.made
             audit(stages, self.family.leaves_tones)
             return []

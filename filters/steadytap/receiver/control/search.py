@@ -9,7 +9,7 @@ from steadytap.receiver.acquisition.blind import Attempt
 from steadytap.receiver.acquisition.fitting import Fit
 from steadytap.receiver.assembly import longest_window
 from steadytap.receiver.baseband import rows_between
-from steadytap.receiver.control.families import Family
+from steadytap.receiver.control.families import Family, contradicts
 from steadytap.receiver.frontend.blanker import BLOCK_SYMBOLS
 from steadytap.receiver.frontend.notch import AGE, FIXED, IMAG, REAL
 from steadytap.receiver.pipeline import FIRST_ATTEMPT, Stages
@@ -118,9 +118,13 @@ def search(family: Family, symbol_rate: float, ended_clipped: bool) -> Attempt:
     seen = attempt.reading is not None or (family.drifts_hide and attempt.peaked)
     # The higher the harmonic that shows the carrier, the more a drift smears it.
     shortest = _SHORT if signal.alphabet.harmonic <= 4 else FIRST_ATTEMPT
+    clock = attempt.reading
     while seen and not attempt.fit and count >= 2 * shortest:
         count = max(count // 4, shortest)
         attempt = _attempt(family, count)
+        # A short stretch of a weak signal can show a clock by chance.
+        if (fit := attempt.fit) and contradicts(clock, fit.reading.step, fit.noise, count):
+            attempt = attempt._replace(fit=None)
     if age < 2 * _STRIDE:
         stride = FIRST_ATTEMPT if age < 2 * _SHORT else _SHORT if seen or attempt.peaked else 2 * _SHORT
     else:
