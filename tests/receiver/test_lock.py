@@ -113,3 +113,9 @@ def test_a_lock_at_a_wrong_rate_ends_although_weak_bpsk_fits_at_any_timing():
     assert reception.events == ["unlock", "lock"]
     assert reception.edges[0] < receiver.outputs + 5000
     assert reception.receiver.metrics["clock_offset_ppm"] == pytest.approx(50, abs=200)
+
+
+@pytest.mark.parametrize("sent", ["qpsk", "8psk", "pi4-dqpsk"])
+@pytest.mark.parametrize(("echoes", "snr_db"), [(simulation.ECHOES, 25), ((), 12)])
+def test_psk_does_not_lock_as_fsk(sent, echoes, snr_db):
+    assert refusal(plain_link(symbols(6000, sent), echoes=echoes, snr_db=snr_db), constellation="fsk")

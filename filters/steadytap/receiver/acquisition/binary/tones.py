@@ -54,6 +54,10 @@ _NOISE_OVER_SCATTER, _MOST_UNEXPLAINED = 1.3, 0.14
 _EYE, _LEAST_EYE = 0.36, 14.0
 # An Eb/N0 of about 4 dB.
 _MOST_NOISE = 0.35
+# Beyond this noise, about 1% of the bits are wrong.
+_BLURRED = 0.18
+# White noise moves the size of a symbol's match by at most about the power that it leaves unexplained.
+_WHITE_SCATTER = 1.5
 # Every run of five bits comes once in these, taken as a ring.
 _ALL_RUNS = 0x077CB531 >> np.arange(32) & 1
 
@@ -279,7 +283,11 @@ def _objection(fit: ToneFit, middle: float) -> str | int | None:
         return f"the signal lies {offset:.1f} symbol rates from frequency_offset"
     powers = np.minimum(powers_of(fit.samples_of(0, fit.count)), 4)
     swings = powers @ np.exp(2j * pi * np.arange(PER_SYMBOL) / PER_SYMBOL) / powers.sum(axis=1).mean()
-    if index < 1.2 and abs(swings.mean()) > _STEADY_ENVELOPE + 1.5 * swings.std() / fit.count**0.5:
+    # PSK's changes of phase pass for blurred levels. So white noise must explain those, beyond doubt.
+    is_blurred = fit.noise > _BLURRED
+    doubt = 0.0 if is_blurred else 1.5 * swings.std() / fit.count**0.5
+    is_uneven = is_blurred and fit.detector.keying.radial > _WHITE_SCATTER * fit.impurity
+    if index < 1.2 and (abs(swings.mean()) > _STEADY_ENVELOPE + doubt or is_uneven):
         return "looks like PSK or QAM"
     # What a symbol's own waveform leaves of its power must be the noise that its matches show.
     noise = _NOISE_OVER_SCATTER * fit.detector.keying.radial * (index + 1)
