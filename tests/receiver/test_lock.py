@@ -119,3 +119,8 @@ def test_a_lock_at_a_wrong_rate_ends_although_weak_bpsk_fits_at_any_timing():
 @pytest.mark.parametrize(("echoes", "snr_db"), [(simulation.ECHOES, 25), ((), 12)])
 def test_psk_does_not_lock_as_fsk(sent, echoes, snr_db):
     assert refusal(plain_link(symbols(6000, sent), echoes=echoes, snr_db=snr_db), constellation="fsk")
+
+
+def test_bpsk_on_both_rails_does_not_lock_as_oqpsk():
+    x = simulation.link(simulation.random_symbols(np.random.default_rng(1), 8000, "bpsk"), seed=1, echoes=())
+    assert refusal(x, constellation="oqpsk", sample_rate=38_400)

@@ -55,7 +55,12 @@ def _is_even(fit: RailFit, data: NDArray[np.bool_]) -> bool:
     """Noise is the same on both rails. An equalizer's blurred levels are believed only if they are independent."""
     errors, bits = np.square(fit.errors).reshape(-1, fit.form.rails).mean(axis=0), np.sign(fit.judged.levels[data])
     alike = np.abs(np.correlate(bits, bits[:-4]))[1:].max() > _MOST_ALIKE * len(bits) + 3 * len(bits) ** 0.5
-    return bool(errors.max() <= 2 * errors.min() + 0.02 and not (alike and fit.is_equalized and fit.noise > OPEN))
+    # BPSK, turned by 45 degrees, puts the same bits on both rails.
+    signs = np.sign(fit.judged.levels) * data
+    agreement = max(abs((signs[1:] * signs[:-1])[first::2].sum()) for first in (0, 1))
+    twins = fit.form.rails == 2 and agreement > _MOST_ALIKE * data.sum()
+    is_dependent = twins or (alike and fit.is_equalized)
+    return bool(errors.max() <= 2 * errors.min() + 0.02 and not (is_dependent and fit.noise > OPEN))
 
 
 def _is_centred(fit: RailFit, data: NDArray[np.bool_]) -> bool:
