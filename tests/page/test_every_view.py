@@ -109,4 +109,4 @@ def test_the_api_documentation_works_offline(page, server):
 
 def test_a_browser_may_not_keep_the_files_of_an_older_release(page, server):
     for path in ("/", "/page/sessions/list.js"):
-        assert page.goto(server.url + path).headers["cache-control"] == "no-cache"
+        assert page.request.get(server.url + path).headers["cache-control"] == "no-cache"

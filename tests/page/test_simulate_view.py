@@ -41,7 +41,7 @@ def test_leaving_deletes_the_sessions(page, client, way):
         expect(page.locator("#contenders .state")).to_have_text([re.compile("locked|searching")] * 2)
         assert client.sessions("simulated")
     if way == "another page":
-        page.goto(f"{client.url}/healthz")
+        page.goto("about:blank")
     else:
         page.evaluate("location.hash = '#identify'")
         opened.value.is_closed() or opened.value.wait_for_event("close")

@@ -92,7 +92,8 @@ def assert_others_are_served(server):
     ],
 )
 def test_clients_that_send_the_most_and_never_read(tmp_path, count, kind, budget):
-    with Server(tmp_path, max_memory_bytes=budget) as server:
+    # The sessions count too until they are unloaded, which by default takes as long as the last line waits.
+    with Server(tmp_path, max_memory_bytes=budget, idle_seconds=5) as server:
         with senders_that_never_read(server, count, kind):
             wait_until(lambda: metric(server.url, "steadytap_waiting_streams"))
             assert_others_are_served(server)
