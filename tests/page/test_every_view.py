@@ -1,5 +1,6 @@
 """What holds for the whole page: refusals in words, narrow screens, and the keyboard."""
 
+import httpx
 import pytest
 
 from tests.page.browsing import (
@@ -107,6 +108,6 @@ def test_the_api_documentation_works_offline(page, server):
     expect(page.locator(".errors-wrapper")).to_have_count(0)
 
 
-def test_a_browser_may_not_keep_the_files_of_an_older_release(page, server):
+def test_a_browser_may_not_keep_the_files_of_an_older_release(server):
     for path in ("/", "/page/sessions/list.js"):
-        assert page.request.get(server.url + path).headers["cache-control"] == "no-cache"
+        assert httpx.get(server.url + path, trust_env=False).headers["cache-control"] == "no-cache"
